@@ -1,0 +1,72 @@
+"""The one way that Outrider starts a process: in a group of its own, tied to our life."""
+
+import fcntl
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+
+class Lifeline:
+    """A pipe that makes the kernel kill a process group when we die, even by `kill -9`.
+
+    The group inherits the read end, set to signal it with KILL once the write end closes.
+    """
+
+    def __init__(self) -> None:
+        self.theirs, self._ours = os.pipe()
+
+    def tie(self, group: int) -> None:
+        if hasattr(fcntl, "F_SETSIG"):
+            with suppress(ProcessLookupError):
+                fcntl.fcntl(self.theirs, fcntl.F_SETOWN, -group)
+                fcntl.fcntl(self.theirs, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(self.theirs, fcntl.F_SETFL, os.O_ASYNC)
+
+    def cut(self) -> None:
+        """Kill what is left of the group. Our copy of the read end keeps the signal armed."""
+        os.close(self._ours)
+        os.close(self.theirs)
+
+
+class Process:
+    """A child that leads a new session. Call `release` once it has been waited for."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        cwd: str | None = None,
+        stdin: int = subprocess.DEVNULL,
+        stdout: int = subprocess.DEVNULL,
+        stderr: int = subprocess.DEVNULL,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        self._lifeline = Lifeline()
+        try:
+            self.popen = subprocess.Popen(
+                argv,
+                env=env,
+                cwd=cwd,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=(*pass_fds, self._lifeline.theirs),
+                start_new_session=True,
+            )
+        except BaseException:
+            self._lifeline.cut()
+            raise
+        self.pid = self.popen.pid
+        self._lifeline.tie(self.pid)
+
+    def signal(self, number: int) -> None:
+        """Signal the process and every descendant that has stayed in its group."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+    def release(self) -> None:
+        """Kill whatever is left of its group."""
+        self._lifeline.cut()

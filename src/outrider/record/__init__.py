@@ -1,0 +1,1 @@
+"""The run folder: private, append-only, versioned, and readable after a crash at any byte."""

@@ -1,0 +1,121 @@
+"""Reads a run folder, finished, live or cut short."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from outrider.errors import OutriderError
+
+FORMAT = 1
+HEADER = "run.json"
+EVENTS = "events.jsonl"
+SAMPLES = "samples.jsonl"
+SILENT_AFTER_S = 90  # A run on another host counts as live while its record keeps growing.
+
+Event = dict[str, Any]
+
+
+def output_name(attempt: int, process: str, stream: str) -> str:
+    """Where one process's `out` or `err` lies within the run folder."""
+    return f"attempt-{attempt}/{process}.{stream}"
+
+
+def spans_name(attempt: int) -> str:
+    """The folder, within the run folder, for the span files of one attempt's processes."""
+    return f"attempt-{attempt}/spans"
+
+
+def is_run(path: Path) -> bool:
+    return (path / EVENTS).is_file() and (path / HEADER).is_file()
+
+
+@dataclass
+class Run:
+    """A run's record. `unsaved` holds, by file name, the tails that a full disk refused."""
+
+    path: Path
+    unsaved: dict[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def header(self) -> Event:
+        """The provenance: empty if the launcher died while writing it."""
+        header = next(self._objects(HEADER), {})
+        if header.get("format", FORMAT) != FORMAT:
+            raise OutriderError(
+                f"{self.path} has format {header['format']}, and this release reads {FORMAT}",
+                "Upgrade Outrider.",
+            )
+        return header
+
+    @cached_property
+    def events(self) -> list[Event]:
+        self.header  # noqa: B018 - refuses a newer format
+        return [e for e in self._objects(EVENTS) if "type" in e and "t" in e]
+
+    def of_type(self, kind: str, attempt: int | None = None) -> list[Event]:
+        return [
+            event
+            for event in self.events
+            if event["type"] == kind and (attempt is None or event.get("attempt", 0) == attempt)
+        ]
+
+    def samples(self) -> Iterator[Event]:
+        return self._objects(SAMPLES)
+
+    @property
+    def last_attempt(self) -> int:
+        return max((event["attempt"] for event in self.of_type("attempt")), default=0)
+
+    @property
+    def end(self) -> Event | None:
+        return next(reversed(self.of_type("end")), None)
+
+    @property
+    def seconds(self) -> float:
+        """From the start to the end, or to now while the run is live."""
+        times = [event["t"] for event in self.events] or [0.0]
+        last = time.time() if self.live else max(times)
+        return float(max(last - self.header.get("started", min(times)), 0.0))
+
+    @property
+    def live(self) -> bool:
+        """Whether the launcher is still at work."""
+        if self.end or not self.header:
+            return False
+        import platform
+
+        import psutil
+
+        if self.header["host"] != platform.node():
+            files = [self.path / name for name in (EVENTS, SAMPLES)]
+            written = max((f.stat().st_mtime for f in files if f.exists()), default=0)
+            return time.time() - written < SILENT_AFTER_S
+        try:
+            launcher = psutil.Process(self.header["pid"])
+            # A process that began after the run did has merely inherited the number.
+            return launcher.status() != psutil.STATUS_ZOMBIE and (
+                launcher.create_time() <= float(self.header["started"]) + 2
+            )
+        except psutil.Error:
+            return False
+
+    def _objects(self, name: str) -> Iterator[Event]:
+        """Yield a file's JSON lines. A line that a crash tore is left out."""
+        for line in self._lines(name):
+            try:
+                value = json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(value, dict):
+                yield value
+
+    def _lines(self, name: str) -> Iterator[bytes]:
+        if os.path.isfile(self.path / name):
+            with open(self.path / name, "rb") as file:
+                yield from file
+        yield from self.unsaved.get(name, b"").splitlines()

@@ -1,0 +1,1 @@
+"""Verdicts and timelines as text, JSON, HTML and traces."""
