@@ -3,7 +3,7 @@
 import json
 from array import array
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -15,6 +15,8 @@ FORMAT = 1
 RECORD_BYTES = 32
 LATEST = 1e11  # No time in seconds is larger; a damaged file may hold anything.
 NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
+
+Label = tuple[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +36,19 @@ class Track:
     title: str = ""
     """The process's name, where its source gives one."""
 
+    @property
+    def process(self) -> tuple[object, ...]:
+        """Equal for the tracks of one process."""
+        return self.attempt, self.host, self.pid, self.rank, self.title
+
 
 @dataclass(slots=True, eq=False)
 class Span:
     """A named interval in seconds, or a mark if it has no length.
 
     Keys of `extra` that mean something: `wait` (it only waited), `open` (it was never closed),
-    `raised` (an exception ended it), `item` (which of a step's jobs it is), `file` and `line`.
+    `raised` (an exception ended it), `item` (which of a step's jobs it is), `life` (it is a whole
+    process), `chunks` (it is a streamed reply: pairs of arrival and media time), `file`, `line`.
     """
 
     name: str
@@ -48,16 +56,6 @@ class Span:
     end: float
     track: Track
     extra: Mapping[str, Any]
-
-
-@dataclass
-class Stream:
-    """A streamed reply: each chunk's arrival after the request, and its media time."""
-
-    name: str
-    requested: float
-    track: Track
-    chunks: list[tuple[float, float]] = field(default_factory=list)
 
 
 def span_files(folder: Path) -> list["ProcessFile"]:
@@ -99,6 +97,10 @@ class ProcessFile:
         """How many spans it has room for."""
         return self._records.stat().st_size // RECORD_BYTES if self._records.exists() else 0
 
+    def count(self) -> int:
+        starts = self._doubles()[::4]
+        return len(starts) - starts.count(0.0)
+
     def track(self, thread: str = "", attempt: int = 0) -> Track:
         get = self.header.get
         return Track(
@@ -132,12 +134,11 @@ class ProcessFile:
                     names.append(name)
         return list(dict.fromkeys(names))
 
-    def read(self, attempt: int = 0, offset: float = 0) -> tuple[list[Span], list[Stream]]:
+    def read(self, attempt: int = 0, offset: float = 0) -> list[Span]:
         """Times are moved back by `offset`. An open span ends where it starts."""
         doubles = self._doubles()  # Before the names, which a live process writes first.
-        labels, streams = self._labels(attempt, offset)
+        labels, spans = self._labels(attempt, offset)
         tracks: dict[float, Track] = {}
-        spans = []
         values = iter(doubles)
         for start, end, thread, label in zip(values, values, values, values, strict=True):
             if not 0 < start < LATEST or (named := labels.get(abs(label))) is None:
@@ -152,25 +153,28 @@ class ProcessFile:
                 title = f"{'task' if thread < 0 else 'thread'} {len(tracks)}" if tracks else ""
                 track = tracks[thread] = self.track(title, attempt)
             spans.append(Span(name, start - offset, end - offset, track, extra))
-        return spans, streams
+        return spans
 
-    def _labels(
-        self, attempt: int, offset: float
-    ) -> tuple[dict[float, tuple[str, Mapping[str, Any]]], list[Stream]]:
-        labels: dict[float, tuple[str, Mapping[str, Any]]] = {}
-        streams: dict[float, Stream] = {}
+    def _labels(self, attempt: int, offset: float) -> tuple[dict[float, Label], list[Span]]:
+        """The labels by number, and the streamed replies."""
+        labels: dict[float, Label] = {}
+        streams: dict[float, Span] = {}
         for line in self._lines():
             if type(line) is not list or len(line) != 3 or type(line[0]) is not int:
                 continue
             number, first, second = line
             if type(first) is str and type(second) is dict:
                 labels[number] = first, second or NO_EXTRA
-                if "stream" in second and _is_time(began := second.get("requested", 0)):
+                if "stream" in second and _is_time(second.get("requested")):
+                    began = second.pop("requested") - offset
                     track = self.track(f"stream {len(streams) + 1}", attempt)
-                    streams[number] = Stream(first, began - offset, track)
+                    streams[number] = Span(first, began, began, track, second)
+                    del second["stream"]
+                    second["chunks"] = []
             elif number in streams and _is_time(first) and _is_time(second):
                 stream = streams[number]
-                stream.chunks.append((first - offset - stream.requested, second))
+                stream.end = max(first - offset, stream.end)
+                stream.extra["chunks"].append([stream.end - stream.start, second])
         return labels, list(streams.values())
 
     def _lines(self) -> Iterator[Any]:
@@ -189,7 +193,7 @@ class ProcessFile:
 
 def whole_number(value: object) -> int | None:
     text = str(value)
-    return int(text) if text.isdecimal() and len(text) < 19 else None
+    return int(text) if text.isdecimal() and len(text) < 20 else None
 
 
 def _is_time(value: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Spans to a critical path, gaps, stragglers and comparisons."""

@@ -1,0 +1,116 @@
+"""Folds repeats: spans of one name in one place become a row, whatever rank they ran on."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from outrider.record.masking import mask
+from outrider.record.spans import Span
+from outrider.timeline.trace import covered, stage_name
+from outrider.timeline.tree import Tree
+
+NUMBERED = 3  # From this many, `epoch 1`, `epoch 2` and so on are one phase.
+_NUMBER = re.compile(r"(?<=[#_ -])\d{1,18}$")
+_WAITING = re.compile(r"(?i)(?<![a-z])(wait(ing)?|queued|lock|barrier)(?![a-z])")
+
+
+@dataclass(eq=False)
+class Row:
+    name: str
+    spans: list[Span]
+    parent: "Row | None" = None
+    depth: int = -1
+    rows: list["Row"] = field(default_factory=list)
+    start: float = 0
+    end: float = 0
+    seconds: float = 0
+    """For how long at least one of its spans was going on."""
+    self_seconds: float = 0
+    """The share of `seconds` that no inner phase covers."""
+    critical: float = 0
+    """Its own time on the critical path."""
+    on_path: bool = False
+
+    @property
+    def stage(self) -> str | None:
+        return self.spans[0].track.stage
+
+    @property
+    def attempt(self) -> int:
+        return self.spans[0].track.attempt
+
+    @property
+    def opens_stage(self) -> bool:
+        return self.stage is not None and (self.parent is None or self.parent.stage != self.stage)
+
+    @property
+    def life(self) -> bool:
+        return self.spans[0].extra.get("life") is True
+
+    @cached_property
+    def wait(self) -> bool:
+        said = self.spans[0].extra.get("wait")
+        return (
+            bool(said) if said is not None else not self.rows and bool(_WAITING.search(self.name))
+        )
+
+    @property
+    def label(self) -> str:
+        """The name, with what sets it apart from its parent and its namesakes."""
+        marks = []
+        if self.stage is not None and self.opens_stage and not self.life:
+            marks.append(stage_name(self.stage))
+        if self.attempt and self.depth == 0:
+            marks.append(f"attempt {self.attempt}")
+        return f"{self.name} [{', '.join(marks)}]" if marks else self.name
+
+    @property
+    def title(self) -> str:
+        """The name, for a sentence that stands alone."""
+        plain = self.stage is None or self.life
+        return self.name if plain else f"{self.name} of {stage_name(str(self.stage))}"
+
+    def walk(self) -> Iterator["Row"]:
+        """The rows below this one, each before its own."""
+        todo = self.rows[::-1]
+        while todo:
+            row = todo.pop()
+            yield row
+            todo += row.rows[::-1]
+
+
+def row_names(spans: list[Span]) -> dict[str, str]:
+    """For each name, that of its row."""
+    stems = {name: _NUMBER.sub("*", name) for name in {span.name for span in spans}}
+    uses = Counter(stems.values())
+    safe = {stem: mask(stem) for stem in uses}
+    return {n: safe[stem] if uses[stem] >= NUMBERED else mask(n) for n, stem in stems.items()}
+
+
+def fold(tree: Tree, names: dict[str, str]) -> Row:
+    root = Row("", [tree.root])
+    critical = tree.critical()
+    rows = [root]
+    for row in rows:
+        groups: dict[object, list[Span]] = defaultdict(list)
+        total = inner = 0.0
+        for span in row.spans:
+            length = span.end - span.start
+            total += length
+            if span in tree.children or span in tree.guests:
+                inner += length - tree.self_time(span)
+                for child in tree.inside(span):
+                    groups[names[child.name], child.track.stage, child.track.attempt].append(child)
+        intervals = [(span.start, span.end) for span in row.spans]
+        row.seconds = covered(intervals)
+        row.start, row.end = min(intervals)[0], max([end for _, end in intervals])
+        row.self_seconds = max(row.seconds * (1 - inner / total), 0) if total else 0
+        row.critical = sum([critical[span] for span in row.spans if span in critical])
+        row.rows = [Row(names[g[0].name], g, row, row.depth + 1) for g in groups.values()]
+        rows += row.rows
+    for row in reversed(rows):
+        row.rows.sort(key=lambda inner: (inner.start, inner.end))
+        row.on_path = row.critical > 0 or any(inner.on_path for inner in row.rows)
+    return root

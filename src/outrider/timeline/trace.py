@@ -1,0 +1,135 @@
+"""Spans from any source, and the stretch of time that they belong to."""
+
+import gc
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from outrider.errors import OutriderError
+from outrider.record.masking import mask
+from outrider.record.spans import Span, Track
+
+MOST_SPANS = 20_000_000
+
+Interval = tuple[float, float]
+
+
+@dataclass
+class Trace:
+    source: str
+    """`run`, `flow`, `recording`, `phases`, `chrome` or `log`."""
+    spans: list[Span]
+    start: float
+    end: float
+    leftover: int = 0
+    """How many spans the source holds of other runs."""
+    outcome: str | None = None
+    """As in a verdict, where the source knows it."""
+    preloaded: bool = False
+    notes: list[str] = field(default_factory=list)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def around(cls, source: str, spans: list[Span]) -> "Trace":
+        """A trace that lasts just as long as its spans, with the open ones ended at its end."""
+        start = min([span.start for span in spans], default=0.0)
+        end = max([span.end for span in spans], default=0.0)
+        close_open(spans, end)
+        return cls(source, spans, start, end)
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    def cut_at(self, name: str) -> None:
+        """Drop what follows the last phase or mark of that name."""
+        ends = [span.end for span in self.spans if span.name == name]
+        if not ends:
+            raise OutriderError(
+                f"no phase or mark is named {name!r}",
+                "Give --until a name that `outrider timeline --all` shows.",
+            )
+        self.end, self.outcome = max(ends), None
+        self.spans = [span for span in self.spans if span.start <= self.end]
+        for span in self.spans:
+            if span.end > self.end:
+                span.end = self.end
+                span.extra = {k: v for k, v in span.extra.items() if k not in ("open", "raised")}
+        self.samples = [sample for sample in self.samples if sample["t"] <= self.end]
+
+
+def close_open(spans: list[Span], end: float) -> None:
+    for span in spans:
+        if span.extra and span.extra.get("open"):
+            span.end = max(span.end, end)
+
+
+def refuse_too_many(count: int) -> None:
+    if count > MOST_SPANS:
+        raise OutriderError(
+            f"there are {count:,} spans, and a timeline holds at most {MOST_SPANS:,}",
+            "Record a shorter run, or take the phases out of its innermost loop.",
+        )
+
+
+def covered(intervals: Iterable[Interval]) -> float:
+    """For how long at least one of the intervals was going on."""
+    total, reached = 0.0, float("-inf")
+    for start, end in sorted(intervals):
+        if end > reached:
+            total += end - (start if start > reached else reached)
+            reached = end
+    return total
+
+
+def process_name(track: Track) -> str:
+    """What a person calls the process that a track belongs to."""
+    parts = [track.title]
+    if track.stage is not None:
+        parts.append(stage_name(track.stage, track.replica))
+    elif track.rank is not None:
+        parts.append(f"rank {track.rank}")
+    if not any(parts) and track.pid is not None:
+        parts.append(f"{track.role or 'process'} {track.pid}")
+    return mask(" ".join(filter(None, parts))) or "launcher"
+
+
+def stage_name(stage: str, replica: int | None = None) -> str:
+    return mask(f"stage {stage}") + (f" replica {replica}" if replica else "")
+
+
+def masked(extra: Mapping[str, Any]) -> dict[str, Any]:
+    """A span's keywords, fit to leave this machine: flat, finite and without secrets."""
+    return {key: _masked(key, value) for key, value in extra.items()}
+
+
+def _masked(key: str, value: Any) -> Any:
+    if value is None or isinstance(value, int) or (type(value) is float and value - value == 0):
+        return value
+    if key == "chunks" and (pairs := chunks(value)) is not None:
+        return pairs
+    return mask(f"{key}={value}").removeprefix(f"{key}=")
+
+
+def chunks(value: object) -> list[Interval] | None:
+    """A stream's pairs of arrival and media time, or None if `value` is something else."""
+    if type(value) is not list:
+        return None
+    try:
+        pairs = [(float(arrival), float(media)) for arrival, media in value]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return pairs if all(0 <= number < 1e11 for pair in pairs for number in pair) else None
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Making millions of objects would start the garbage collector over and over, to no gain."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
