@@ -1,0 +1,157 @@
+"""What one line, or the traceback that ends in it, means by itself."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from outrider.diagnose.library import HEADER, NAMED, Library
+from outrider.diagnose.signature import Match, best
+from outrider.diagnose.verdict import Kind
+from outrider.logs.prefixes import Line, peel
+from outrider.logs.stamps import Stamp, last_stamp
+from outrider.logs.tracebacks import Thrown, is_quoted_code, read_thrown, stack_end
+from outrider.logs.windows import Window
+
+TROUBLE = frozenset({"fatal", "stuck", "error", "echo", "wrapper", "retry", "hint"})
+"""The roles that a cause can have."""
+
+_INNER = re.compile(r"(?<![\w.])([\w.$]*[a-zA-Z](?:Error|Exception))(?:: |\()(?=\S)")
+_PROSE = re.compile(r"[-*•>] |.*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+")
+_HEADLINE = re.compile(r"(?i)(?:error|exception|failed|fatal)\b.*:$")
+
+
+@dataclass
+class Event:
+    file: str
+    line: int
+    text: str
+    """The line that states it, without prefixes."""
+    role: str
+    match: Match | None
+    start: int
+    end: int
+    """Its extent in bytes, stack included."""
+    first: int
+    last: int
+    """The same in lines."""
+    thrown: Thrown | None = None
+    level: str = ""
+    writer: str = ""
+    stamp: Stamp | None = None
+    ranks: set[int] = field(default_factory=set)
+    count: int = 1
+    died: bool = False
+    """A process or a task ended of it."""
+    quoted: bool = False
+    """A workflow engine shows it as the output of a failed task."""
+
+    @property
+    def specific(self) -> bool:
+        return self.match is not None and not self.match.signature.weak
+
+    @property
+    def stacked(self) -> bool:
+        return self.thrown is not None and self.thrown.fate != "mentioned"
+
+    @property
+    def known_kind(self) -> Kind | None:
+        return self.match.signature.kind if self.match else None
+
+    @property
+    def kind(self) -> Kind:
+        return self.known_kind or "code"
+
+
+def read_event(
+    file: str, window: Window, at: int, numbers: Collection[int], library: Library
+) -> Event | None:
+    """The event on the line that starts at `at`, where the scanner found these patterns."""
+    end = window.span(at)[1]
+    text = window.text(at, end)
+    line = peel(text)
+    if is_quoted_code(window, at, line):
+        return None
+    thrown = None
+    if NAMED in numbers or HEADER in numbers:
+        thrown = read_thrown(window, at, line, HEADER in numbers)
+    match = best(library.confirm(numbers, text))
+    if not thrown and not match:
+        return None
+    if not match or match.signature.weak:
+        if not line.prefix and _PROSE.match(text) and not (thrown and thrown.fate != "mentioned"):
+            return None
+        match = library.classify(text)
+    number = window.number(at)
+    role = match.signature.role if match else "error"
+    event = Event(file, number, _quote(line, match), role, match, at, end, number, number, thrown)
+    event.level, event.writer = line.level, line.writer
+    if thrown:
+        _explain_thrown(event, thrown, window, library)
+    elif role in ("error", "hint") and not event.specific and _HEADLINE.search(line.message):
+        _follow_headline(event, window, library)
+    if event.role in TROUBLE:
+        event.stamp = last_stamp(window.data, max(0, at - 500), end)
+    event.start += window.offset
+    event.end += window.offset
+    return event
+
+
+def _quote(line: Line, match: Match | None) -> str:
+    """The message, or its part around the match where much else is glued before it."""
+    text, start = line.prefix + line.message, len(line.prefix)
+    if match and (match.start < start or match.start - start > 240):
+        start = text.rfind(" ", 0, match.start + 1) + 1
+        start = match.start if match.start - start > 60 else start
+    return text[start:].strip() or text.strip()
+
+
+def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Library) -> None:
+    event.died = thrown.fate == "uncaught"
+    if thrown.fate == "mentioned":
+        thrown.details = (
+            thrown.details if thrown.message.endswith(":") or not thrown.message else []
+        )
+    event.start = thrown.start
+    event.end = stack_end(window, thrown.details[-1][0] if thrown.details else event.end)
+    event.first, event.last = window.number(event.start), window.number(event.end)
+    if event.role == "wrapper" and (inner := list(_INNER.finditer(thrown.message))):
+        rest = thrown.message[inner[-1].start() :]
+        match = library.classify(rest)
+        if not match or match.signature.role in ("error", "hint", "echo"):
+            thrown.name, thrown.message = inner[-1][1], thrown.message[inner[-1].end() :]
+            _restate(event, match)
+    if not event.specific and event.role not in ("wrapper", "echo", "noise", "teardown"):
+        event.role = "error"
+    announced = not thrown.message or thrown.message.endswith(":")
+    for at, text in thrown.details:
+        match = library.classify(text)
+        role = match.signature.role if match and not match.signature.weak else None
+        explains = role == "error" and (announced or event.role != "error" or not event.specific)
+        explains |= role == "echo" and event.role == "error" and not event.specific
+        if event.role not in ("noise", "retry") and (
+            explains or (announced and not event.specific)
+        ):
+            event.line, event.text = window.number(at), text
+            if explains or (
+                match and match.signature.role in ("error", "hint") and event.kind == "code"
+            ):
+                _restate(event, match)
+            thrown.message = thrown.message or text
+        announced = text.endswith("error:")
+
+
+def _restate(event: Event, match: Match | None) -> None:
+    role = match.signature.role if match else "error"
+    event.match, event.role = match, "error" if role == "hint" else role
+
+
+def _follow_headline(event: Event, window: Window, library: Library) -> None:
+    """After `Fatal error:` or `Error in f(x) :` the next line says what is wrong."""
+    for at, text in window.after(event.start, 1):
+        message = peel(text).message.strip()
+        if message and "Traceback (" not in message:
+            match = library.classify(message)
+            if match and match.signature.role in ("error", "hint") and match.signature.kind:
+                event.match = match
+            event.text = f"{event.text} {message}"
+            event.last = window.number(at)

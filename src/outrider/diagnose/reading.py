@@ -1,0 +1,202 @@
+"""One pass over a log, which keeps a bounded number of events whatever its size.
+
+Hyperscan finds the candidate places. Lines that differ only in their digits are repeats: the
+first and last few of them are read closely, and the others are counted.
+"""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from outrider.diagnose.events import TROUBLE, Event, read_event
+from outrider.diagnose.library import FIRST_BLOCK, FIRST_STEP, HEADER, SHAPES, Library
+from outrider.diagnose.reports import apply_block
+from outrider.logs.blocks import read_block
+from outrider.logs.clock import Clock
+from outrider.logs.prefixes import peel, rank_in
+from outrider.logs.sources import Log, name_of, rank_of
+from outrider.logs.steps import Steps
+from outrider.logs.tracebacks import exception_after
+from outrider.logs.windows import Window, windows
+
+MAX_EVENTS = 8000
+_NOT_WORK = re.compile(
+    rb"wandb: |File \"|\bat [\w$.]+\(|rror|ERROR|WARN|arning| 0%\|| 0it |[Ff]ail"
+)
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """How much of a window is read closely, counted from each of its two ends."""
+
+    matches: int
+    """Of one pattern."""
+    repeats: int
+    """Of one line."""
+    lines: int
+    """Different ones, of one pattern."""
+    headers: int
+
+
+_AT_THE_END = _Effort(matches=3000, repeats=6, lines=80, headers=40)
+_EARLIER = _Effort(matches=100, repeats=1, lines=6, headers=1)
+_TAIL = 16 << 10
+
+
+@dataclass
+class Reading:
+    file: str
+    clock: Clock
+    steps: Steps
+    events: list[Event] = field(default_factory=list)
+    work: list[int] = field(default_factory=list)
+    """Positions of lines that show progress: all of the last ones, and a sample of the rest."""
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest `value` of each slow signature."""
+    size: int = 0
+    lines: int = 0
+    last_words: tuple[int, str] = (0, "")
+
+    def work_between(self, start: int, end: int) -> int:
+        return max(0, bisect_left(self.work, end) - bisect_left(self.work, start))
+
+
+def read(
+    log: Log, library: Callable[[], Library], advance: Callable[[int], object] | None
+) -> Reading:
+    name = name_of(log)
+    reading = Reading(name, Clock(name), Steps(name))
+    seen: dict[bytes, Event | None] = {}
+    for window in windows(log, advance):
+        reading.clock.read(window)
+        _WindowReader(reading, window, library(), seen).read()
+        if len(reading.events) > MAX_EVENTS or len(seen) > 4 * MAX_EVENTS:
+            del reading.events[MAX_EVENTS // 4 : -MAX_EVENTS // 2]
+            seen.clear()
+        if window.last:
+            reading.size, reading.lines = window.offset + window.end, window.number(window.end - 1)
+            tail = ((at, peel(text).message.strip()) for at, text in window.before(window.end, 50))
+            reading.last_words = next(((window.number(at), t) for at, t in tail if t), (0, ""))
+    if (rank := rank_of(name)) is not None:
+        for event in reading.events:
+            event.ranks = {rank}
+    return reading
+
+
+def _ends(items: list[int], count: int) -> list[int]:
+    return items if len(items) <= 2 * count else items[:count] + items[-count:]
+
+
+class _WindowReader:
+    def __init__(
+        self, reading: Reading, window: Window, library: Library, seen: dict[bytes, Event | None]
+    ) -> None:
+        self.reading, self.window, self.library, self.seen = reading, window, library, seen
+        self.effort = _AT_THE_END if window.last else _EARLIER
+        self.places: dict[int, set[int]] = defaultdict(set)
+        """For each candidate line's start, the patterns found on it."""
+        self.repeats: dict[bytes, list[int]] = defaultdict(list)
+        self.unread: dict[int, int] = defaultdict(int)
+        """Matches that were only counted, by the line that stands for them."""
+
+    def read(self) -> None:
+        window, library = self.window, self.library
+        found = library.specific.scan(window.data, window.start, window.end)
+        closely = window.start if window.last else max(window.start, window.end - _TAIL)
+        found |= library.weak.scan(window.data, closely, window.end)
+        marks: list[tuple[int, int]] = []
+        openings: list[tuple[int, int]] = []
+        work: list[int] = []
+        for number, positions in found.items():
+            if number == HEADER:
+                headers = _ends(positions, self.effort.headers)
+                ends = [exception_after(window, at) for at in headers]
+                self._collect(number, [at for at in ends if at is not None], len(window.data))
+            elif FIRST_BLOCK <= number < FIRST_STEP:
+                openings += [
+                    (at, number - FIRST_BLOCK) for at in _ends(positions, self.effort.lines)
+                ]
+            elif FIRST_STEP <= number < len(SHAPES):
+                marks += [(at, number - FIRST_STEP) for at in positions]
+            elif number >= len(SHAPES) and library.signatures[number].role == "work":
+                work += positions
+            else:
+                self._collect(number, positions, window.end)
+        self.reading.steps.read(window, marks)
+        events = self._events()
+        for at, index in sorted(openings):
+            block = read_block(window, at, index)
+            events = apply_block(self.reading.file, window, block, events, library)
+        self.reading.events += events
+        self._note_work(sorted(work), events)
+
+    def _collect(self, number: int, positions: list[int], limit: int) -> None:
+        data, span, places = self.window.data, self.window.span, self.places
+        chosen = _ends(positions, self.effort.matches)
+        new: dict[bytes, list[int]] = defaultdict(list)
+        start = end = -1
+        for at in chosen:
+            if at <= end:
+                continue
+            start, end = span(at - (data[at] in b"\r\n"))
+            if start not in places:
+                new[data[start:end].translate(None, b"0123456789")].append(start)
+            places[start].add(number)
+        if len(chosen) < len(positions):
+            self.unread[start] += len(positions) - len(chosen)
+        fresh = [key for key in new if key not in self.seen or self.window.last]
+        dropped = fresh[self.effort.lines : -self.effort.lines]
+        for key in dropped:  # So many different lines of one pattern are one finding.
+            new[fresh[self.effort.lines - 1]] += new.pop(key)
+        for key, starts in new.items():
+            self.repeats[key] += starts
+
+    def _events(self) -> list[Event]:
+        window, chosen = self.window, {}
+        for key, starts in self.repeats.items():
+            starts.sort()
+            if window.last or key not in self.seen:
+                chosen |= dict.fromkeys(_ends(starts, self.effort.repeats), key)
+        events = {
+            at: read_event(self.reading.file, window, at, self.places[at], self.library)
+            for at in sorted(chosen)
+        }
+        for key, starts in self.repeats.items():
+            event = self.seen.get(key)
+            if not window.last and key in self.seen and not (event and event.role == "slow"):
+                if event:
+                    event.count += len(starts) + sum(self.unread.get(at, 0) for at in starts)
+                continue
+            for at in starts:
+                event = events.get(at, event)
+                if event:
+                    event.count += self.unread.get(at, 0) + (at not in events)
+                    self._tally(event, at)
+            self.seen[key] = event
+        return [event for event in events.values() if event]
+
+    def _tally(self, event: Event, at: int) -> None:
+        """Note what varies between repeats: who wrote each, and a slow signature's number."""
+        if event.role in TROUBLE:
+            rank = rank_in(self.window.text(at, min(at + 200, self.window.span(at)[1])))
+            event.ranks |= set() if rank is None else {rank}
+        elif event.role == "slow" and event.match and "value" in event.match.values:
+            match = event.match.signature.match(self.window.text(*self.window.span(at)))
+            if match and re.fullmatch(r"\d{1,15}(\.\d+)?", match.values["value"]):
+                value, number = float(match.values["value"]), match.signature.number
+                low, high = self.reading.ranges.get(number, (value, value))
+                self.reading.ranges[number] = min(low, value), max(high, value)
+
+    def _note_work(self, positions: list[int], events: list[Event]) -> None:
+        window, dense = self.window, 300 if self.window.last else 10
+        sample = positions[: -dense : 1 + len(positions) // dense] + positions[-dense:]
+        trouble = sorted((e.start, e.end) for e in events if e.role in TROUBLE)
+        for start, end in dict.fromkeys(map(window.span, sample)):
+            at = window.offset + start
+            before = bisect_left(trouble, (at + 1, 0))
+            inside = before and trouble[before - 1][1] >= at
+            if not inside and not _NOT_WORK.search(window.data, start, end):
+                if not window.data.startswith((b"    ", b"\t"), start):
+                    self.reading.work.append(at)

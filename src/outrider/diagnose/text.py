@@ -1,0 +1,159 @@
+"""The verdict on plain logs: one file, or the many files of one job."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from outrider.diagnose import library
+from outrider.diagnose.causes import Ending, Strength, judge
+from outrider.diagnose.chains import fold
+from outrider.diagnose.events import Event
+from outrider.diagnose.findings import describe, evidence, grouped, identity, quote
+from outrider.diagnose.reading import read
+from outrider.diagnose.slow import RETRY_STORM, slow_findings
+from outrider.diagnose.verdict import Finding, Outcome, Role, Verdict
+from outrider.logs.sources import size_of
+
+MAX_FINDINGS = 20
+"""Of each role."""
+_ELSEWHERE = (
+    "Look at the other ranks' and nodes' output just before this, and at the scheduler's record"
+    " (`sacct -j JOB -o JobID,State,ExitCode,MaxRSS`, `kubectl describe pod`, `dmesg -T`)."
+)
+
+
+def explain_logs(
+    logs: Sequence[Path | tuple[str, bytes]],
+    *,
+    failed: bool | None = None,
+    advance: Callable[[int], object] | None = None,
+) -> Verdict:
+    """Explain logs, given as paths or as a name and content.
+
+    `failed` says that the job is known to have failed or succeeded. `advance` is called with each
+    number of bytes read.
+    """
+    signatures = cache(library.load)
+    sizes = [size_of(log) for log in logs]
+    readings = (read(log, signatures, advance) for log in logs)
+    endings = [judge(reading, fold(reading.events), failed) for reading in readings]
+    grew = any(0 < size < size_of(log) for log, size in zip(logs, sizes, strict=True))
+    failing = [ending for ending in endings if ending.proven]
+    succeeded = any(ending.success for ending in endings)
+    if failing or failed or not (succeeded or grew):
+        failing = [ending for ending in endings if ending.ranked]
+    seconds = max(filter(None, (ending.reading.clock.seconds for ending in endings)), default=None)
+    verdict = Verdict(_outcome(endings, failed, grew=grew), seconds=seconds)
+    ranked = _merge(failing)
+    cascade = [event for ending in failing for event in ending.cascade]
+    if ranked:
+        _name_cause(verdict, ranked, endings, failed)
+    elif verdict.outcome == "unknown":
+        verdict.notes += _where_it_stops(endings)
+    verdict.findings += _others(endings, cascade, ranked[0][1] if ranked else None)
+    verdict.findings += slow_findings(endings, seconds)[:MAX_FINDINGS]
+    return verdict
+
+
+def _outcome(endings: list[Ending], failed: bool | None, *, grew: bool) -> Outcome:
+    """The outcome where there is no cause."""
+    if failed is not None:
+        return "failed" if failed else "succeeded"
+    if grew:
+        return "running"
+    if any(ending.success for ending in endings):
+        return "succeeded"
+    states = [
+        e.role for ending in endings for e in ending.events if e.role in ("ready", "teardown")
+    ]
+    return "running" if states[-1:] == ["ready"] else "unknown"
+
+
+def _merge(endings: list[Ending]) -> list[tuple[Strength, Event]]:
+    """Rank across files: by strength, then by whose best event came first, where all have times."""
+    stamps = [ending.ranked[0][1].stamp for ending in endings]
+    timed = len({stamp.style if stamp else None for stamp in stamps}) == 1
+
+    def place(ending: Ending) -> tuple[bool, float]:
+        stamp = ending.ranked[0][1].stamp
+        return not ending.proven, stamp.seconds if timed and stamp else math.inf
+
+    pairs = [pair for ending in sorted(endings, key=place) for pair in ending.ranked]
+    return sorted(pairs, key=lambda pair: pair[0])
+
+
+def _name_cause(
+    verdict: Verdict,
+    ranked: list[tuple[Strength, Event]],
+    endings: list[Ending],
+    failed: bool | None,
+) -> None:
+    strength, event = ranked[0]
+    same = identity(event)
+    cause = describe([other for _, other in ranked if identity(other) == same], "cause")
+    proven = bool(failed) or any(ending.proven for ending in endings)
+    verdict.outcome = "hung" if event.role == "stuck" and not proven else "failed"
+    cause.certain = strength <= Strength.REPORTED or (event.role == "stuck" and not cause.echo)
+    verdict.cause = cause
+    verdict.findings.append(cause)
+    hints = (e for ending in endings for e in ending.events if e.role == "hint" and e.specific)
+    for hint, *_ in grouped(h for h in hints if h.kind == event.kind and identity(h) != same)[:2]:
+        told = describe([hint], "cause")
+        cause.evidence.append(evidence(hint))
+        advised = hint.match and hint.match.signature.advice
+        note = f"{told.summary}: {told.advice}" if advised else told.summary
+        verdict.notes.append(f"{note[:1].upper()}{note[1:].rstrip('.')}.")
+    if not cause.certain:
+        rivals = grouped(e for s, e in ranked if identity(e) != same and s < Strength.WRAPPED)
+        cause.evidence += [evidence(group[0]) for group in rivals[: 3 - len(cause.evidence)]]
+        if event.role in ("echo", "wrapper"):
+            verdict.notes.append(f"These logs do not hold the first fault. {_ELSEWHERE}")
+
+
+def _where_it_stops(endings: list[Ending]) -> Iterator[str]:
+    written = [ending.reading for ending in endings if ending.reading.last_words[1]]
+    if not written:
+        yield "There is no output to read."
+    elif len(written) == 1:
+        line, text = written[0].last_words
+        yield f"It stops at line {line}: {quote(text, 100)}"
+    if written:
+        yield "If the job has ended, add its other output files, or see `sacct -j JOB`."
+
+
+def _others(endings: list[Ending], cascade: list[Event], cause: Event | None) -> list[Finding]:
+    """What else failed, what followed from the cause, and what the job got past."""
+    final, same = set(map(id, cascade)), identity(cause) if cause else None
+    by_role: dict[Role, list[Event]] = {"also-failed": [], "consequence": [], "survived": []}
+    for event in (event for ending in endings for event in ending.events):
+        role = _role(event, cause, id(event) in final)
+        if role and identity(event) != same:
+            by_role[role].append(event)
+    findings = []
+    for role, events in by_role.items():
+        groups = grouped(events)
+        if role == "survived":
+            groups = [
+                g for g in groups if g[0].role != "retry" or sum(e.count for e in g) < RETRY_STORM
+            ]
+            groups.sort(
+                key=lambda g: (not g[0].stacked and g[0].role != "retry", -sum(e.count for e in g))
+            )
+        findings += [describe(group, role) for group in groups[:MAX_FINDINGS]]
+    return findings
+
+
+def _role(event: Event, cause: Event | None, final: bool) -> Role | None:
+    later = cause is not None and (event.file != cause.file or event.start > cause.start)
+    if event.role in ("noise", "teardown"):
+        return "survived" if event.match and event.match.signature.summary else None
+    if final and event.role in ("wrapper", "echo", "fatal"):
+        return "consequence"
+    if event.role in ("error", "fatal") and (event.died or event.role == "fatal"):
+        return "also-failed"
+    if event.role not in ("error", "echo", "retry", "stuck"):
+        return None
+    if final and later:
+        return "also-failed" if event.role == "error" and event.specific else None
+    return "survived" if event.stacked or event.specific or event.level in ("E", "F") else None

@@ -1,0 +1,1 @@
+"""Bytes to structure: files, lines, prefixes, timestamps, tracebacks and steps."""

@@ -1,0 +1,96 @@
+"""Reads the timestamps that schedulers, loggers and workflow engines write."""
+
+import re
+from datetime import date
+from typing import NamedTuple
+
+DAY = 86_400
+_EPOCH = date(1970, 1, 1).toordinal()
+_NO_YEAR = 2000  # A leap year, so that every day of a log without years exists.
+_MONTHS = b"JanFebMarAprMayJunJulAugSepOctNovDec"
+
+# The search starts at a literal, which is many times faster than starting at a digit.
+_CLOCK = re.compile(
+    rb":(?<=[0-2]\d:)([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)(?![:\d])"
+    rb"(?:(Z)\b| ?([+-][01]\d):?([0134][05])\b| ([AP])M\b|(?: [A-Z]{3,4})? (20\d\d)\b)?"
+)
+_DATE = re.compile(
+    rb"(?:(?P<iso>(20\d\d)[-/](\d\d)[-/](\d\d)[T _:,-]{1,3})"
+    rb"|(?P<american>(\d\d)/(\d\d)/(20\d\d)[ ,-]{1,3})"
+    rb"|(?P<spark>(\d\d)/(\d\d)/(\d\d) )"
+    rb"|(?P<glog>\b[IWEFD](\d\d)(\d\d) )"
+    rb"|(?P<short>(\d\d)[-/](\d\d) )"
+    rb"|(?P<named>([A-Z][a-z]{2})[ -]+(\d\d?),? (?:(20\d\d) )?)"
+    rb"|(?P<bare>(?:^|[\n\r])\[?))\Z"
+)
+
+
+class Stamp(NamedTuple):
+    seconds: float
+    """Since 1970, as if in UTC where the log names no zone."""
+    style: str
+    """Two styles can be in two zones, so only stamps of one style are compared."""
+    period: int
+    """After how many seconds this style repeats: a year or a day, or 0 if it is fully dated."""
+    at: int
+
+    def since(self, earlier: "Stamp") -> float:
+        """Seconds from `earlier`, across midnight or New Year where the style hides them."""
+        gap = self.seconds - earlier.seconds
+        return gap + self.period if gap < -self.period / 2 else gap
+
+
+def find_stamp(data: bytes, start: int, end: int, style: str | None = None) -> Stamp | None:
+    """The first stamp in `data[start:end]`, of one style if that is given."""
+    for _, clock in zip(range(20), _CLOCK.finditer(data, start, end), strict=False):
+        stamp = _read(data, clock)
+        if stamp and style in (None, stamp.style):
+            return stamp
+    return None
+
+
+def last_stamp(data: bytes, start: int, end: int, style: str | None = None) -> Stamp | None:
+    """The last stamp in `data[start:end]`, looking back at most 64 kB."""
+    for reach in (1 << 9, 1 << 12, 1 << 16):
+        clocks = list(_CLOCK.finditer(data, max(start, end - reach), end))
+        for clock in clocks[:-21:-1]:
+            stamp = _read(data, clock)
+            if stamp and style in (None, stamp.style):
+                return stamp
+    return None
+
+
+def _read(data: bytes, clock: re.Match[bytes]) -> Stamp | None:
+    at = clock.start() - 2
+    day = _DATE.search(data, max(0, at - 16), at)
+    if day is None or day.lastgroup is None:
+        return None
+    minute, second, utc, zone_hours, zone_minutes, half, late_year = clock.groups()
+    style, parts = day.lastgroup, [part for part in day.groups() if part][1:]
+    year: bytes | int | None = late_year
+    match style:
+        case "iso":
+            year, month, number = parts
+        case "american":
+            month, number, year = parts
+        case "spark":
+            year, month, number = b"20" + parts[0], parts[1], parts[2]
+        case "named":
+            month, number = b"%d" % (_MONTHS.find(parts[0]) // 3 + 1), parts[1]
+            year = parts[2] if parts[2:] else year
+        case "bare":
+            year, month, number = None, b"1", b"1"
+        case _:
+            year, (month, number) = None, parts
+    try:
+        days = date(int(year or _NO_YEAR), int(month), int(number)).toordinal() - _EPOCH
+    except ValueError:
+        return None
+    hour = int(data[at : at + 2])
+    if half:
+        hour = hour % 12 + (12 if half == b"P" else 0)
+    seconds = days * DAY + hour * 3600 + int(minute) * 60 + float(second.replace(b",", b"."))
+    if zone_hours:
+        seconds -= int(zone_hours) * 3600 + int(zone_hours[:1] + zone_minutes) * 60
+    period = DAY if style == "bare" else 0 if year else 366 * DAY
+    return Stamp(seconds, "zoned" if year and (utc or zone_hours) else style, period, at)

@@ -1,0 +1,129 @@
+"""A log as a series of overlapping buffers, so that any size is read in bounded memory.
+
+Within a buffer `\\n` ends a numbered line, and `\\r` ends a part of one: a progress bar's redraw,
+a line of a JSON record's message, or a line whose own end was lost.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from outrider.logs.records import unwrap_records
+from outrider.logs.sources import Log, blocks
+
+SIZE = 2 << 20
+BEHIND, AHEAD = 64 << 10, 16 << 10
+REACH = 2000
+"""How far a line is read to each side of a match."""
+
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
+_LOST_END = re.compile(
+    rb" (?=\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|\d\d/\d\d/\d\d \d\d:\d\d:|[IWEF]\d{4} \d\d:\d\d:)"
+    rb"|(?<!\dZ) (?=Traceback \(most| ?File \"|Caused by: |[\w.]{0,80}(?:Error|Exception): |"
+    rb"s(?:lurmstepd|run): |During handling of|The above exception)"
+)
+
+
+@dataclass
+class Window:
+    data: bytes
+    start: int
+    end: int
+    """`data[start:end]` is this window's own part; the rest is context."""
+    offset: int
+    """Where `data` begins in the whole log."""
+    last: bool
+    _counted: tuple[int, int] = field(default=(0, 1))
+
+    def number(self, at: int) -> int:
+        """The number of the line that holds `at`. Cheap when calls move in small steps."""
+        known, number = self._counted
+        number += self.data.count(b"\n", known, at) - self.data.count(b"\n", at, known)
+        self._counted = at, number
+        return number
+
+    def span(self, at: int) -> tuple[int, int]:
+        """The bounds of the line, or part of a line, that holds `at`."""
+        data, low, high = self.data, at - REACH if at > REACH else 0, at + REACH
+        low = data.rfind(b"\n", low, at) + 1 or low
+        end = data.find(b"\n", at, high)
+        high = min(high, len(data)) if end < 0 else end
+        end = data.find(b"\r", at, high)
+        return data.rfind(b"\r", low, at) + 1 or low, high if end < 0 else end
+
+    def text(self, start: int, end: int) -> str:
+        return self.data[start:end].decode(errors="replace")
+
+    def after(self, at: int, count: int) -> Iterator[tuple[int, str]]:
+        """Up to `count` lines that follow the one at `at`, each with its position."""
+        end = self.span(at)[1]
+        for _ in range(count):
+            start = end + 1 + self.data.startswith(b"\r\n", end)
+            if start >= len(self.data):
+                return
+            end = self.span(start)[1]
+            yield start, self.text(start, end)
+
+    def before(self, at: int, count: int) -> Iterator[tuple[int, str]]:
+        """Up to `count` lines that precede the one at `at`, nearest first."""
+        start = self.span(at)[0]
+        for _ in range(count):
+            if start == 0:
+                return
+            end = start - 1 - self.data.endswith(b"\r\n", 0, start)
+            start = self.span(end)[0]
+            yield start, self.text(start, end)
+
+
+def windows(log: Log, advance: Callable[[int], object] | None = None) -> Iterator[Window]:
+    """The last window holds at least the log's last `SIZE / 2` bytes. An empty log has none."""
+    carried, start, offset, number = b"", 0, 0, 1
+    pending: list[bytes] = []
+    size = 0
+    for piece in _tidy_pieces(blocks(log, advance)):
+        pending.append(piece)
+        size += len(piece)
+        if size < SIZE * 3 // 2:
+            continue
+        taken = []
+        while pending and (not taken or size - len(pending[0]) >= SIZE // 2):
+            taken.append(pending.pop(0))
+            size -= len(taken[-1])
+        data = b"".join([carried, *taken])
+        end = _line_start(data, max(start, len(data) - AHEAD))
+        window = Window(data, start, end, offset, False, (0, number))
+        yield window
+        kept = _line_start(data, max(0, end - BEHIND))
+        carried, start, offset, number = data[kept:], end - kept, offset + kept, window.number(kept)
+    if data := b"".join([carried, *pending]):
+        data += b"" if data.endswith(b"\n") else b"\n"
+        yield Window(data, start, len(data), offset, True, (0, number))
+
+
+def _line_start(data: bytes, near: int) -> int:
+    return data.find(b"\n", near, near + AHEAD // 2) + 1 or near if near else 0
+
+
+def _tidy_pieces(raw: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut the text at line ends, so that no record or escape sequence is split, and tidy it."""
+    rest = b""
+    for block in raw:
+        cut = block.rfind(b"\n") + 1
+        if cut or len(rest) > SIZE // 2:
+            cut = cut or len(block)
+            yield _tidy(b"".join((rest, memoryview(block)[:cut])))
+            rest = block[cut:]
+        else:
+            rest += block
+    if rest:
+        yield _tidy(rest)
+
+
+def _tidy(piece: bytes) -> bytes:
+    piece = unwrap_records(piece)
+    if (first := piece.find(b"\x1b")) >= 0:
+        last = piece.rfind(b"\x1b") + 200
+        piece = b"".join((piece[:first], _ESCAPE.sub(b"", piece[first:last]), piece[last:]))
+    if len(piece) > 200 and piece.find(b"\n", 0, -1) < 0 and b"\r" not in piece[:-2]:
+        return _LOST_END.sub(b"\r", piece)
+    return piece
