@@ -1,4 +1,4 @@
-"""The one interface that every engine offers: place processes, and say how they ended."""
+"""What engines offer: to place processes, apart or together, and to say how they ended."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -42,8 +42,11 @@ class Ended:
     ended: float | None = None
 
 
+CLOSED = Ended(None, "cancelled", "the engine was closed")
+
+
 class Engine(ABC):
-    """Futures resolve to `Ended` from the engine's own thread, and never raise for a failed task."""
+    """Futures resolve to `Ended` on the engine's own thread, and never raise for a failed task."""
 
     @abstractmethod
     def submit(self, tasks: Sequence[Task]) -> list[Future[Ended]]:
@@ -58,3 +61,28 @@ class Engine(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Gang(ABC):
+    """A number of places that are held together, each for one copy of a process."""
+
+    engine: str
+    """Its name, for messages."""
+    size: int
+    index_variable = "OUTRIDER_NODE"
+    """The environment variable that tells each copy its place, from 0."""
+
+    @abstractmethod
+    def place(self, module: str, env: Mapping[str, str]) -> list[Future[Ended]]:
+        """Run `python -m module` in every place. `env` shows in no arguments and no log.
+
+        The `detail` of a copy that failed is the end of its stderr, or the engine's own words.
+        """
+
+    @abstractmethod
+    def release(self) -> None:
+        """End the copies that still run. The gang may then be placed again."""
+
+    def word(self) -> Ended | None:
+        """Why the engine is taking the places back, if it says that it is."""
+        return None

@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import ExitStack
 
-from outrider.engines.base import Ended, Reason, Task
+from outrider.engines.base import CLOSED, Ended, Reason, Task
 from outrider.engines.process import Process
 
 GRACE_S = 5  # Between TERM and KILL.
@@ -45,7 +45,7 @@ class Child:
             reason, detail = self._why or ("exited", "")
         return Ended(status, reason, detail, host, started, time.time())
 
-    def stop(self, reason: Reason = "cancelled", detail: str = "the engine was closed") -> None:
+    def stop(self, reason: Reason = "cancelled", detail: str = CLOSED.detail) -> None:
         with self._lock:
             if self._why:
                 return

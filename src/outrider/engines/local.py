@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from outrider.engines.base import Ended, Engine, Task
+from outrider.engines.base import CLOSED, Ended, Engine, Task
 from outrider.engines.child import Child
 
 MOST_AT_ONCE = 256  # Each holds two descriptors, and `ulimit -n` is often 1,024.
@@ -21,7 +21,7 @@ class LocalEngine(Engine):
         self.memory_mb = memory_mb or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
         self._lock = threading.Lock()
         self._queue: deque[tuple[Task, Future[Ended]]] = deque()
-        self._running: set[Child] = set()
+        self._running: dict[Future[Ended], Child] = {}
         self._threads = ThreadPoolExecutor(MOST_AT_ONCE, "outrider-task")
 
     def submit(self, tasks: Sequence[Task]) -> list[Future[Ended]]:
@@ -31,15 +31,23 @@ class LocalEngine(Engine):
             self._fill()
         return futures
 
+    def stop(self, future: Future[Ended]) -> None:
+        """End one task, queued or running."""
+        with self._lock:
+            if child := self._running.get(future):
+                child.stop()
+            else:
+                future.cancel()
+
     def close(self) -> None:
         with self._lock:
             queued, self._queue = self._queue, deque()
-            for child in self._running:
+            for child in self._running.values():
                 child.stop()
         self._threads.shutdown()
         for _, future in queued:
             if future.set_running_or_notify_cancel():
-                future.set_result(Ended(None, "cancelled", "the engine was closed"))
+                future.set_result(CLOSED)
 
     def _fill(self) -> None:
         while admitted := self._admit():
@@ -49,12 +57,12 @@ class LocalEngine(Engine):
         while self._queue and self._fits(self._queue[0][0]):
             task, future = self._queue.popleft()
             if future.set_running_or_notify_cancel():
-                self._running.add(child := Child(task))
+                self._running[future] = child = Child(task)
                 return child, future
         return None
 
     def _fits(self, task: Task) -> bool:
-        tasks = [task, *(child.task for child in self._running)]
+        tasks = [task, *(child.task for child in self._running.values())]
         return not self._running or (
             len(tasks) <= MOST_AT_ONCE
             and sum(t.cores for t in tasks) <= self.cores + 1e-9
@@ -67,7 +75,7 @@ class LocalEngine(Engine):
             child, future = admitted
             ended = child.run()
             with self._lock:
-                self._running.remove(child)
+                del self._running[future]
                 admitted = self._admit()
                 self._fill()
             future.set_result(ended)
