@@ -4,6 +4,7 @@ A failure is a cascade of events with no work between them. The last cascade tha
 how the job ended, and its cause is the earliest event of the strongest sort in it.
 """
 
+import re
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -16,6 +17,7 @@ MUCH_WORK, MUCH_OUTPUT = 12, 24 << 10
 """After a death, other ranks and flushed buffers still print some progress: this is more."""
 NEAR, FAR = 12, 150
 """Lines between events that belong together: surely, and possibly."""
+_ABORT = re.compile(r"(?i)abort|sigabrt|-6\b|\b134\b")
 _FROM_OUTSIDE = ("time-limit", "preempted", "cancelled")
 
 
@@ -76,7 +78,7 @@ def judge(reading: Reading, events: list[Event], failed: bool | None) -> Ending:
     ranked = [
         (_strength(reading, event, ending.cascade, proofs), event) for event in ending.cascade
     ]
-    ending.ranked = sorted(ranked, key=lambda pair: _order(*pair, proofs))
+    ending.ranked = sorted(ranked, key=lambda pair: _order(pair[0], pair[1], proofs))
     return ending
 
 
@@ -89,19 +91,18 @@ def _proves_failure(event: Event) -> bool:
 def _last_failure(reading: Reading, events: list[Event]) -> list[Event]:
     """The last run of proofs of failure with no real work, and no new start, between them."""
     proofs: list[Event] = []
-    restarted = False
+    restarted, line = False, 0
     for event in events:
-        if event.role == "start":
-            restarted = bool(proofs)
-        elif _proves_failure(event):
-            # A later step that misses its input usually misses what the failed one should have made.
-            if proofs and (
-                _went_on(reading, proofs[-1], event.start)
-                or (restarted and event.kind != "input" and event.role == "error")
-            ):
-                proofs = []
-            proofs.append(event)
-            restarted = False
+        restarted |= event.role == "start" or (event.role in TROUBLE and event.first - line > FAR)
+        line = max(line, event.last) if event.role in TROUBLE else line
+        if not _proves_failure(event):
+            continue
+        # A later step that misses its input often misses what the failed one should have made.
+        own_story = event.role == "error" and event.kind != "input"
+        if proofs and (_went_on(reading, proofs[-1], event.start) or (restarted and own_story)):
+            proofs = []
+        proofs.append(event)
+        restarted = False
     return proofs
 
 
@@ -134,7 +135,7 @@ def _lead_up(reading: Reading, trouble: list[Event], proof: Event | None) -> lis
 
 
 def _ends_badly(reading: Reading, event: Event, ending: Ending, success: Event | None) -> bool:
-    """Whether an event that nothing confirms still shows a failure, by being the log's last word."""
+    """Whether an event that nothing confirms shows a failure, by being the log's last word."""
     if event.role == "stuck":
         return reading.lines - event.last <= FAR and not success
     after = [other for other in ending.events if other.start > event.start]
@@ -167,11 +168,9 @@ def _strength(
     if event.role == "error":
         if stop and event.start > stop.start and stop is proofs[0]:
             return Strength.ECHOED
-        if event.died or (event.quoted and (event.stacked or event.specific)):
+        if event.died or event.quoted:
             return Strength.DIED
-        if event.quoted:
-            return Strength.REPORTED
-        if event.stacked or event.specific:
+        if event.stacked or (event.specific and event.level not in ("D", "I", "W")):
             close = proofs and _leads_to(event, cascade, proofs[0])
             if close and event.stacked and proofs[0] is not stop:
                 return Strength.DIED
@@ -182,7 +181,14 @@ def _strength(
             )
         return Strength.LOGGED
     if event.role == "wrapper":
-        return Strength.SIGNALLED if event.known_kind not in (None, "code") else Strength.WRAPPED
+        # A process that gives up waiting aborts itself, or is killed by its launcher.
+        gave_up = any(
+            e.role == "echo"
+            and e.start < event.start
+            and (e.kind == "collective" or (e.died and _ABORT.search(event.text)))
+            for e in cascade
+        )
+        return Strength.WRAPPED if gave_up or event.kind == "code" else Strength.SIGNALLED
     if event.role in ("echo", "stuck"):
         return Strength.ECHOED
     return Strength.LOGGED if event.role == "retry" else Strength.SUSPECTED

@@ -65,7 +65,9 @@ def _introduced(event: Event, above: Event, folded: list[Event]) -> Event:
     """What a program logs just before a traceback says how it took the exception."""
     if above.role in ("noise", "retry") and above.specific and not event.died:
         folded.pop()
-        return replace(above, end=event.end, last=event.last, thrown=event.thrown)
+        return replace(
+            event, role=above.role, match=above.match, start=above.start, first=above.first
+        )
     if above.role in ("error", "hint") and not above.specific:
         folded.pop()
         return replace(

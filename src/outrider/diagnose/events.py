@@ -16,7 +16,7 @@ TROUBLE = frozenset({"fatal", "stuck", "error", "echo", "wrapper", "retry", "hin
 """The roles that a cause can have."""
 
 _INNER = re.compile(r"(?<![\w.])([\w.$]*[a-zA-Z](?:Error|Exception))(?:: |\()(?=\S)")
-_PROSE = re.compile(r"[-*•>] |.*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+")
+_PROSE = re.compile(r"[-•] |[^:]*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+")
 _HEADLINE = re.compile(r"(?i)(?:error|exception|failed|fatal)\b.*:$")
 
 
@@ -54,6 +54,11 @@ class Event:
         return self.thrown is not None and self.thrown.fate != "mentioned"
 
     @property
+    def echoes(self) -> bool:
+        """It only shows that its process waited for, or lost, another one."""
+        return self.role == "echo" or (self.role == "stuck" and self.kind == "collective")
+
+    @property
     def known_kind(self) -> Kind | None:
         return self.match.signature.kind if self.match else None
 
@@ -77,12 +82,12 @@ def read_event(
     match = best(library.confirm(numbers, text))
     if not thrown and not match:
         return None
+    if not line.prefix and _PROSE.match(text) and not (thrown and thrown.fate != "mentioned"):
+        return None
     if not match or match.signature.weak:
-        if not line.prefix and _PROSE.match(text) and not (thrown and thrown.fate != "mentioned"):
-            return None
         match = library.classify(text)
     number = window.number(at)
-    role = match.signature.role if match else "error"
+    role = match.role if match else "error"
     event = Event(file, number, _quote(line, match), role, match, at, end, number, number, thrown)
     event.level, event.writer = line.level, line.writer
     if thrown:
@@ -117,31 +122,32 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
     if event.role == "wrapper" and (inner := list(_INNER.finditer(thrown.message))):
         rest = thrown.message[inner[-1].start() :]
         match = library.classify(rest)
-        if not match or match.signature.role in ("error", "hint", "echo"):
+        if not match or match.role in ("error", "hint", "echo"):
             thrown.name, thrown.message = inner[-1][1], thrown.message[inner[-1].end() :]
             _restate(event, match)
-    if not event.specific and event.role not in ("wrapper", "echo", "noise", "teardown"):
+    elif nested := _INNER.match(thrown.message):
+        thrown.name, thrown.message = nested[1], thrown.message[nested.end() :]
+    harmless = event.role == "noise" and not event.stacked
+    if not (event.specific or harmless or event.role in ("wrapper", "echo")):
         event.role = "error"
     announced = not thrown.message or thrown.message.endswith(":")
     for at, text in thrown.details:
         match = library.classify(text)
-        role = match.signature.role if match and not match.signature.weak else None
+        role = match.role if match and not match.signature.weak else None
         explains = role == "error" and (announced or event.role != "error" or not event.specific)
         explains |= role == "echo" and event.role == "error" and not event.specific
         if event.role not in ("noise", "retry") and (
             explains or (announced and not event.specific)
         ):
             event.line, event.text = window.number(at), text
-            if explains or (
-                match and match.signature.role in ("error", "hint") and event.kind == "code"
-            ):
+            if explains or (match and match.role in ("error", "hint") and event.kind == "code"):
                 _restate(event, match)
             thrown.message = thrown.message or text
         announced = text.endswith("error:")
 
 
 def _restate(event: Event, match: Match | None) -> None:
-    role = match.signature.role if match else "error"
+    role = match.role if match else "error"
     event.match, event.role = match, "error" if role == "hint" else role
 
 
@@ -151,7 +157,7 @@ def _follow_headline(event: Event, window: Window, library: Library) -> None:
         message = peel(text).message.strip()
         if message and "Traceback (" not in message:
             match = library.classify(message)
-            if match and match.signature.role in ("error", "hint") and match.signature.kind:
+            if match and match.role in ("error", "hint") and match.signature.kind:
                 event.match = match
             event.text = f"{event.text} {message}"
             event.last = window.number(at)

@@ -10,9 +10,9 @@ from outrider.record.masking import mask
 
 _QUOTE_LENGTH = 600
 _SUMMARY_LENGTH = 90
-_NAMED_RANK = re.compile(r"(?i)\brank[ =]?\d")
 _AFTER_THE_NOUN = re.compile(
-    r" (?:about|after|at|before|by|during|for|from|in|of|on|that|to|while|with|without|lost|\w+[^e]ed(?= (?:a[st]|by|for|in|on|after)\b|$))\b|[,:]| \(|$"
+    r" (?:about|after|at|before|by|during|for|from|in|of|on|that|to|while|with|without|lost"
+    r"|\w+[^e]ed(?= (?:a[st]|by|for|in|on|after)\b|$))\b|[,:]| \(|$"
 )
 
 
@@ -58,7 +58,7 @@ def describe(group: list[Event], role: Role) -> Finding:
             is_noun=event.role not in ("error", "echo", "stuck", "wrapper", "fatal")
             and event.specific,
         )
-    echo = (event.role in ("echo", "stuck") and event.kind == "collective") or event.role == "echo"
+    echo = event.echoes
     ranks = (
         [] if echo and role == "cause" else sorted({r for repeat in group for r in repeat.ranks})
     )
@@ -78,13 +78,15 @@ def _filled(event: Event, template: str) -> str:
 
 
 def _summary(event: Event) -> str:
+    thrown, place = event.thrown, ""
+    if thrown and event.role == "error":
+        place = f" at {thrown.place}" if thrown.place else f" in {thrown.call}" * bool(thrown.call)
     if event.match and event.match.signature.summary:
-        return _filled(event, event.match.signature.summary)
-    if event.thrown is None:
+        return _filled(event, event.match.signature.summary) + quote(f",{place}" * bool(place))
+    if thrown is None:
         return quote(event.text, _SUMMARY_LENGTH)
-    name, message = event.thrown.name.rpartition(".")[2], event.thrown.message
-    place = f" at {quote(event.thrown.place)}" if event.thrown.place else ""
-    return f"{name}{place}: {quote(message, _SUMMARY_LENGTH)}" if message else f"{name}{place}"
+    name = quote(thrown.name.rpartition(".")[2] + place)
+    return f"{name}: {quote(thrown.message, _SUMMARY_LENGTH)}" if thrown.message else name
 
 
 def _advice(event: Event) -> str:

@@ -67,7 +67,7 @@ def _user_folder(variable: str, default: str) -> Path:
 
 @cache
 def _load(files: tuple[tuple[str, int, int], ...]) -> Library:
-    key = repr((sorted(files), SHAPES, hyperscan.__version__, Signature.__match_args__))
+    key = repr((sorted(files), SHAPES, Signature.__match_args__))
     saved = _user_folder("XDG_CACHE_HOME", ".cache") / f"signatures-{zlib.crc32(key.encode()):08x}"
     with suppress(OSError, ValueError, EOFError, TypeError, hyperscan.error):
         saved_key, *parts = marshal.loads(saved.read_bytes())

@@ -23,7 +23,7 @@ from outrider.logs.windows import Window, windows
 
 MAX_EVENTS = 8000
 _NOT_WORK = re.compile(
-    rb"wandb: |File \"|\bat [\w$.]+\(|rror|ERROR|WARN|arning| 0%\|| 0it |[Ff]ail"
+    rb"^    |^\t|wandb: |File \"|\bat [\w$.]+\(|rror|ERROR|WARN|arning| 0%\|| 0it |[Ff]ail"
 )
 
 
@@ -154,11 +154,12 @@ class _WindowReader:
             self.repeats[key] += starts
 
     def _events(self) -> list[Event]:
-        window, chosen = self.window, {}
+        window = self.window
+        chosen: set[int] = set()
         for key, starts in self.repeats.items():
             starts.sort()
             if window.last or key not in self.seen:
-                chosen |= dict.fromkeys(_ends(starts, self.effort.repeats), key)
+                chosen.update(_ends(starts, self.effort.repeats))
         events = {
             at: read_event(self.reading.file, window, at, self.places[at], self.library)
             for at in sorted(chosen)
@@ -197,6 +198,5 @@ class _WindowReader:
             at = window.offset + start
             before = bisect_left(trouble, (at + 1, 0))
             inside = before and trouble[before - 1][1] >= at
-            if not inside and not _NOT_WORK.search(window.data, start, end):
-                if not window.data.startswith((b"    ", b"\t"), start):
-                    self.reading.work.append(at)
+            if not inside and not _NOT_WORK.search(window.data[start:end]):
+                self.reading.work.append(at)

@@ -14,7 +14,7 @@ _SAYS_NOTHING = re.compile(r"\W*$|\s*\(empty\)|\s*(INFO|WARN)|\s*Execution halte
 def apply_block(
     file: str, window: Window, block: Block, events: list[Event], library: Library
 ) -> list[Event]:
-    """A script's lines are no events. A failed task's output holds the cause, error words or not."""
+    """A script's lines are no events. A failed task's output holds the cause, in any words."""
     start, end = window.offset + block.start, window.offset + block.end
     inside = [event for event in events if start <= event.end and event.start < end]
     if block.content == "script":
@@ -32,7 +32,7 @@ def apply_block(
         if block.start <= at < block.end and not _SAYS_NOTHING.match(text):
             message, line, place = peel(text).message.strip(), window.number(at), window.offset + at
             match = library.classify(message)
-            if match and match.signature.role not in ("error", "hint"):
+            if match and match.role not in ("error", "hint"):
                 continue
             role = "error" if block.content == "reason" else "hint"
             event = Event(file, line, message, role, match, place, place, line, line, quoted=True)

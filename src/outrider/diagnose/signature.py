@@ -1,7 +1,7 @@
 """One known message: what it looks like, what part it plays in a failure, and what to do."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,17 +42,15 @@ class Signature:
 
     def match(self, text: str) -> "Match | None":
         found = self.regex.search(text)
-        return Match(self, found.groupdict(""), *found.span()) if found else None
+        return Match(self, self.role, found.groupdict(""), *found.span()) if found else None
 
 
 class Match(NamedTuple):
     signature: Signature
+    role: str
     values: dict[str, str]
     start: int
     end: int
-
-    def fill(self, template: str) -> str:
-        return template.format_map(self.values)
 
     @property
     def precedence(self) -> tuple[bool, bool, int, int]:
@@ -63,8 +61,13 @@ class Match(NamedTuple):
         return not signature.local, False, ROLES.index(signature.role), self.start - self.end
 
 
-def best(matches: Iterable[Match]) -> Match | None:
-    return min(matches, key=lambda match: match.precedence, default=None)
+def best(matches: Sequence[Match]) -> Match | None:
+    """The winner. A catch-all that only gives a kind is an error if another one says so."""
+    winner = min(matches, key=lambda match: match.precedence, default=None)
+    vague = winner and winner.signature.weak and winner.role == "hint"
+    if winner and vague and any(match.role == "error" for match in matches):
+        return winner._replace(role="error")
+    return winner
 
 
 def read_signatures(path: Path) -> list[dict[str, Any]]:

@@ -26,7 +26,7 @@ def slow_findings(endings: Sequence[Ending], seconds: float | None) -> list[Find
     findings = [_warned(group, endings) for group in grouped(e for e in events if e.role == "slow")]
     findings.sort(key=lambda finding: -finding.count)
     if seconds:
-        findings += [*_scatters(endings, seconds), *_silences(endings, seconds)]
+        findings += list(_scatters(endings, seconds)) or list(_silences(endings, seconds))
     return findings + list(_storms(events))
 
 

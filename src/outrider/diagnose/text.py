@@ -1,12 +1,13 @@
 """The verdict on plain logs: one file, or the many files of one job."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from outrider.diagnose import library
-from outrider.diagnose.causes import Ending, Strength, judge
+from outrider.diagnose.causes import MUCH_WORK, NEAR, Ending, Strength, judge
 from outrider.diagnose.chains import fold
 from outrider.diagnose.events import Event
 from outrider.diagnose.findings import describe, evidence, grouped, identity, quote
@@ -17,9 +18,12 @@ from outrider.logs.sources import size_of
 
 MAX_FINDINGS = 20
 """Of each role."""
+_FAILED_STEP = re.compile(
+    r"(?:\[(?:step|job|container) (?=[^\]]+\] (?:Cannot make|completed \w+Fail|exited|Job error))"
+    r"|Error in rule |Error executing process > '(?:\w+:)*)([\w.-]+)"
+)
 _ELSEWHERE = (
-    "Look at the other ranks' and nodes' output just before this, and at the scheduler's record"
-    " (`sacct -j JOB -o JobID,State,ExitCode,MaxRSS`, `kubectl describe pod`, `dmesg -T`)."
+    "The first fault is not in these logs: see the other nodes' output, `sacct -j JOB` or `dmesg`."
 )
 
 
@@ -43,7 +47,7 @@ def explain_logs(
     succeeded = any(ending.success for ending in endings)
     if failing or failed or not (succeeded or grew):
         failing = [ending for ending in endings if ending.ranked]
-    seconds = max(filter(None, (ending.reading.clock.seconds for ending in endings)), default=None)
+    seconds = max(filter(None, map(_seconds, endings)), default=None)
     verdict = Verdict(_outcome(endings, failed, grew=grew), seconds=seconds)
     ranked = _merge(failing)
     cascade = [event for ending in failing for event in ending.cascade]
@@ -54,6 +58,15 @@ def explain_logs(
     verdict.findings += _others(endings, cascade, ranked[0][1] if ranked else None)
     verdict.findings += slow_findings(endings, seconds)[:MAX_FINDINGS]
     return verdict
+
+
+def _seconds(ending: Ending) -> float | None:
+    """How long the job ran, unless its timestamps cover too little of the log to tell."""
+    reading = ending.reading
+    first, last = reading.clock.extent
+    end = ending.cascade[0].start if ending.cascade else reading.size
+    unstamped = reading.work_between(0, first) + reading.work_between(last, reading.size)
+    return reading.clock.seconds if unstamped < MUCH_WORK and last - first > end / 3 else None
 
 
 def _outcome(endings: list[Ending], failed: bool | None, *, grew: bool) -> Outcome:
@@ -95,6 +108,13 @@ def _name_cause(
     proven = bool(failed) or any(ending.proven for ending in endings)
     verdict.outcome = "hung" if event.role == "stuck" and not proven else "failed"
     cause.certain = strength <= Strength.REPORTED or (event.role == "stuck" and not cause.echo)
+    steps = (
+        _FAILED_STEP.search(other.text) for _, other in sorted(ranked, key=lambda r: r[1].start)
+    )
+    if (step := next(filter(None, steps), None)) and step[1] not in cause.summary.split():
+        cause.summary = f"step {quote(step[1], 80)}: {cause.summary}"
+    if event.thrown and event.thrown.message.endswith(">") and "<" not in event.thrown.message:
+        verdict.notes.append("The error's own text is lost from this copy: see the original log.")
     verdict.cause = cause
     verdict.findings.append(cause)
     hints = (e for ending in endings for e in ending.events if e.role == "hint" and e.specific)
@@ -107,8 +127,13 @@ def _name_cause(
     if not cause.certain:
         rivals = grouped(e for s, e in ranked if identity(e) != same and s < Strength.WRAPPED)
         cause.evidence += [evidence(group[0]) for group in rivals[: 3 - len(cause.evidence)]]
-        if event.role in ("echo", "wrapper"):
-            verdict.notes.append(f"These logs do not hold the first fault. {_ELSEWHERE}")
+        waiting = {rank for _, other in ranked if other.echoes for rank in other.ranks}
+        silent = sorted(set(range(max(waiting, default=0))) - waiting)
+        if cause.echo and event.kind == "collective" and 0 < len(silent) <= len(waiting) / 3:
+            cause.ranks = silent
+            verdict.notes.append(f"{len(waiting)} ranks report the wait; those named above do not.")
+        elif event.role in ("echo", "wrapper"):
+            verdict.notes.append(_ELSEWHERE)
 
 
 def _where_it_stops(endings: list[Ending]) -> Iterator[str]:
@@ -154,6 +179,7 @@ def _role(event: Event, cause: Event | None, final: bool) -> Role | None:
         return "also-failed"
     if event.role not in ("error", "echo", "retry", "stuck"):
         return None
-    if final and later:
-        return "also-failed" if event.role == "error" and event.specific else None
+    if final and cause and (later or cause.first - event.last <= NEAR):
+        independent = event.role == "error" and event.specific and event.kind != cause.kind
+        return "also-failed" if later and independent else None
     return "survived" if event.stacked or event.specific or event.level in ("E", "F") else None

@@ -61,7 +61,9 @@ class Finding:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Finding":
-        return cls(**value | {"evidence": [Evidence(**e) for e in value.get("evidence", [])]})
+        finding = cls(**value)
+        finding.evidence = [Evidence(**quoted) for quoted in value.get("evidence", [])]
+        return finding
 
 
 @dataclass

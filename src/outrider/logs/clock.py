@@ -39,6 +39,9 @@ class _Track:
 
     first: Stamp
     latest: Stamp
+    start: int
+    end: int = 0
+    """Where in the log the first and the latest stamp are."""
     elapsed: float = 0.0
 
     def advance(self, stamp: Stamp) -> None:
@@ -67,6 +70,11 @@ class Clock:
         return self._main.first if self._main else None
 
     @property
+    def extent(self) -> tuple[int, int]:
+        """The part of the log, in bytes, that `seconds` covers."""
+        return (self._main.start, self._main.end) if self._main else (0, 0)
+
+    @property
     def seconds(self) -> float | None:
         return self._main.elapsed if self._main and self._main.elapsed > 0 else None
 
@@ -83,7 +91,10 @@ class Clock:
             ends += [last_stamp(data, start, end, style)] if window.last else []
             stamps = {s.at: s for s in probes + ends if s and s.style == style}
             ordered = [stamps[at] for at in sorted(stamps)]
-            track = self._tracks.setdefault(style, _Track(ordered[0], ordered[0]))
+            track = self._tracks.setdefault(
+                style, _Track(ordered[0], ordered[0], window.offset + ordered[0].at)
+            )
+            track.end = window.offset + ordered[-1].at
             for stamp in ordered:
                 track.advance(stamp)
             self._search(window, track, ordered)

@@ -8,13 +8,14 @@ _LOGGER = r"(?![\w.$]*(?:Error|Exception)\b)[\w.$/-]{1,120}+(?::\d+)?"
 _TIME = r"\d\d:\d\d:\d\d(?:[.,:]\d+)?(?:Z| ?[+-]\d\d:?\d\d| [AP]M)?"
 _DATE = r"(?:\d{2,4}[-/])?\d\d[-/]\d\d[T _-]|(?:[A-Z][a-z]{2}[ -]+){1,2}\d\d?,? (?:\d{4} )?"
 _PREFIXES = (
-    r"[^|]{0,80}\d%\|[^|]*+\|[^\[]{0,40}\[[^\]]*+\]",  # A progress bar that the text is glued to.
+    r"[^|]{0,80}\d%\|[ #\d\u2588-\u258f\ufffd]*+(?:\|[^\[]{0,40}\[[^\]]*+\])?",  # A progress bar
     r"^ {0,3}\d{1,5}:(?: |$)",  # srun --label
     r"\[\d+,\d+\]<std\w+>: ?",  # mpirun --tag-output
     r"\((?:[^()]{0,80}pid=[^()]{1,80}|raylet[^()]{0,40})\) ?",  # Ray, vLLM
     rf"\[?[IWEFD]\d{{4}} {_TIME} +(?:\d+ )?[^\s\]]+\] ?",  # glog
     rf"(?:{_DATE})?{_TIME}(?:: [IWEF] \S+\]| std(?:out|err) [FP]| [-|]|:)? ?",
-    rf"(?:{_LOGGER} [-|] )?(?:{_LEVELS})(?::{_LOGGER}:| *[-|] (?:{_LOGGER} [-|] )?| +{_LOGGER}(?::| -) |:? |:|$)",
+    rf"(?:{_LOGGER} [-|] )?(?:{_LEVELS})"
+    rf"(?::{_LOGGER}:| *[-|] (?:{_LOGGER} [-|] )?| +{_LOGGER}(?::| -) |:? |:|$)",
     r"\[(?!Errno|job |step |workflow |container )[^\[\]]{1,100}\](?::| -)? ?",
     r"^[a-z][a-z._-]{0,40}\d[a-z\d._-]{0,60}: ",  # pdsh's host name
     r"^: ",  # Py4J

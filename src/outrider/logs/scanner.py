@@ -28,7 +28,7 @@ class Scanner:
             found[pattern].append(base + stop)
 
         with self._lock:
-            self._database.scan(memoryview(data)[start:end], match_event_handler=note)  # type: ignore[arg-type]
+            self._database.scan(memoryview(data)[start:end], match_event_handler=note)  # type: ignore[type-var]
         return found
 
 

@@ -123,7 +123,7 @@ def _unpacked(name: str, stored: _Counted, size: int) -> Iterator[bytes]:
         read = zstandard.ZstdDecompressor().stream_reader(stored, read_across_frames=True).read
         damage = (zstandard.ZstdError,)
     elif stored.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        read = codecs.EncodedFile(stored, "utf-8", "utf-16", "replace").read  # type: ignore[arg-type]
+        read = codecs.EncodedFile(stored, "utf-8", "utf-16", "replace").read
     for magic, packer in ((b"\x1f\x8b", "gzip"), (b"BZh", "bz2"), (b"\xfd7zX", "lzma")):
         if stored.head.startswith(magic):
             module = import_module(packer)

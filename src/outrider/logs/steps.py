@@ -17,18 +17,21 @@ MAX_STEPS = 200_000
 _SHARD = re.compile(r"_\d+$| \(.*\)$")
 
 # A start and an end for each engine. They pair by `key`; `name` is shown where it differs.
+_CONTAINER, _JOB, _STEP = (rf"\[{word} (?P<key>[^\]]+)\] " for word in ("container", "job", "step"))
+_STAGE = r"(?:Result|ShuffleMap)(?P<key>Stage \d+) "
+_TOIL = r"'(?P<name>[^']+)' \S*(?P<key>instance-\w+)"
 _ENGINES = (
-    (r"\[container (?P<key>[^\]]+)\] \S+ state is Committed", r"\[container (?P<key>[^\]]+)\] \S+ is Final"),
-    (r"\[job (?P<key>[^\]]+)\] \S+\$ ", r"\[job (?P<key>[^\]]+)\] completed "),
-    (r"\[step (?P<key>[^\]]+)\] start", r"\[step (?P<key>[^\]]+)\] completed "),
-    (r"ubmitted process > (?P<key>.+)", r"Task completed > TaskHandler\[.*?name: (?P<key>[^;]+);"),
-    (r"Issued job '(?P<name>[^']+)' \S*(?P<key>instance-\w+)", r"Job ended: '[^']+' \S*(?P<key>instance-\w+)"),
-    (r"Submitting (?:Result|ShuffleMap)(?P<key>Stage \d+) ", r"(?:Result|ShuffleMap)(?P<key>Stage \d+) \(.*\) f[a-z]+ed in"),
+    (rf"{_CONTAINER}\S+ state is Committed", rf"{_CONTAINER}\S+ is Final"),
+    (rf"{_JOB}\S+\$ ", rf"{_JOB}completed "),
+    (rf"{_STEP}start", rf"{_STEP}completed "),
+    (r"ubmitted process > (?P<key>.+)", r"Task completed > .*? name: (?P<key>[^;]+); status"),
+    (rf"Issued job {_TOIL}", rf"Job ended: {_TOIL}"),
+    (rf"Submitting {_STAGE}", rf"{_STAGE}\(.*\) f[a-z]+ed in"),
     (r"    jobid: (?P<key>\d+)", r"Finished job(?:id:)? (?P<key>\d+)"),
-)  # fmt: skip
+)
 MARKS = [pattern for pair in _ENGINES for pattern in pair]
 _ENCLOSING = 2  # CWL's steps, which matter only where no job of theirs is logged.
-_RULE = re.compile(rb"\n(?:local)?(?:rule|checkpoint) (\S+):")
+_RULE = re.compile(r"\n(?:local)?(?:rule|checkpoint) (\S+):")
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,8 @@ class Steps:
             name, reach = found.groupdict().get("name") or key[1], start
             if name.isdigit():  # Snakemake puts the time and the rule on lines of their own.
                 reach = max(0, start - 4000)
-                name = f"{b''.join(_RULE.findall(window.data, reach, start)[-1:]).decode(errors='replace')} ({name})"
+                rules = _RULE.findall(window.text(reach, start))
+                name = f"{rules[-1] if rules else 'job'} ({name})"
             if not (stamp := last_stamp(window.data, reach, start + found.start() + 1)):
                 continue
             line = window.number(at)

@@ -25,7 +25,9 @@ _ANY_NAME = re.compile(
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)(?:, in (\S+))?')
 _JAVA_FRAME = re.compile(r"\s*at [\w$./<>]+ ?\(")
 _TRAILING_FRAMES = re.compile(
-    rb"(?:[\r\n]{1,3}+[^\r\n]{0,100}?(?:\sat [\w$./<>]+\(|frame #\d|\.\.\. \d+ more|Exception raised from)[^\r\n]*+)*+"
+    rb"(?:[\r\n]{1,3}+[^\r\n]{0,100}?"
+    rb"(?:\sat [\w$./<>]+\(|frame #\d|\.\.\. \d+ more|Exception raised from|\.py\(\d+\): "
+    rb"|File \"[^\r\n]*+[\r\n]++    )[^\r\n]*+)*+"
 )
 _LIBRARY = re.compile(r"-packages/|/lib(?:64)?/python|^<|\.zip/|\.pyx$")
 _QUOTED_CODE = re.compile(
@@ -40,6 +42,7 @@ _LINKS: dict[str, Link] = {
     "During handling of the above": "context",
     "Original Traceback": "inner",
 }
+_ENDS_MESSAGE = re.compile(r'Traceback \(|File "|^frame #|[Tt]he above exception|^Exception raised')
 _MAIN = re.compile(r"<module>|_run_module_as_main|<cell line")
 _DEEPER = re.compile(r"(?:^|\W)Caused by: ")
 
@@ -59,6 +62,8 @@ class Thrown:
     """The line above the traceback."""
     place: str = ""
     """The innermost frame outside libraries, as `train.py:12`."""
+    call: str = ""
+    """Without such a frame, the innermost function of the package that defines the exception."""
     raised: bool = False
     """It comes from a `raise` statement, so its message was written for this case."""
     details: list[tuple[int, str]] = field(default_factory=list)
@@ -116,7 +121,11 @@ def read_thrown(window: Window, at: int, line: Line, ends_traceback: bool) -> Th
         thrown.start, thrown.lead_in = (
             next(window.before(at, 1), (at, "")) if not before else (at, "")
         )
-    elif found[1] != "Error" and (ends_traceback or len(before.strip()) < 3 or before[-1] != " "):
+    if (
+        not thrown.link
+        and found[1] != "Error"
+        and (ends_traceback or len(before.strip()) < 3 or before[-1] != " ")
+    ):
         _read_python(window, at, line, thrown, ends_traceback)
     return None if thrown.fate == "mentioned" and found[1] == "Error" else thrown
 
@@ -133,13 +142,22 @@ def _with_details(window: Window, at: int, line: Line, thrown: Thrown) -> Thrown
             thrown.fate = "caught" if thrown.fate == "mentioned" else thrown.fate
             break
         blanks += not message
-        new_record = following.prefix and following.prefix[:12] != line.prefix[:12]
-        ended = "Traceback (" in message or _FRAME.search(message) or message.startswith("frame #")
-        if ended or new_record or blanks > (not thrown.details and not thrown.message):
+        new_record = following.prefix and _shape(following.prefix) != _shape(line.prefix)
+        if _FRAME.search(message) and thrown.details and thrown.details[-1][1].endswith(":"):
+            thrown.fate = "caught" if thrown.fate == "mentioned" else thrown.fate
+        if (
+            _ENDS_MESSAGE.search(message)
+            or new_record
+            or blanks > (not thrown.details and not thrown.message)
+        ):
             break
         if message and len(thrown.details) < 6:
             thrown.details.append((position, message.strip()))
     return thrown
+
+
+def _shape(prefix: str) -> str:
+    return re.sub(r"[\d ]+", "", prefix)
 
 
 def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: bool) -> None:
@@ -157,6 +175,9 @@ def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: b
     frames = _FRAME.findall("\n".join(lines))
     if own := [frame for frame in frames if not _LIBRARY.search(frame[0])]:
         thrown.place = f"{own[-1][0].rpartition('/')[2]}:{own[-1][1]}"
+    package = f"/{thrown.name.partition('.')[0]}/"
+    if not own and (home := [frame for frame in frames if package in frame[0]]):
+        thrown.call = f"{home[-1][2]} ({home[-1][0].rpartition('/')[2]})"
     outermost = frames[0][2] if frames else ""
     if header is None:
         # A syntax error in the main script has a frame and no header.

@@ -85,7 +85,7 @@ def windows(log: Log, advance: Callable[[int], object] | None = None) -> Iterato
         size += len(piece)
         if size < SIZE * 3 // 2:
             continue
-        taken = []
+        taken: list[bytes] = []
         while pending and (not taken or size - len(pending[0]) >= SIZE // 2):
             taken.append(pending.pop(0))
             size -= len(taken[-1])

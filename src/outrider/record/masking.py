@@ -18,13 +18,15 @@ _PLAIN_NAME = (
 )
 _PLAIN_VALUE = r"(?i)true|false|none|null|\*+|<.*|\[.*|\{.*|\$\{?[A-Z_]+\}?"
 _VALUE = (
-    r"""(?:\\?"(?P<double>[^"\\\n]+)|'(?P<single>[^'\n]+)'|["']?(?P<bare>[^\s"'&]*[^\s"'&,;)}]))"""
+    r"""(?:\\?"(?P<double>[^"\\\n]+)|'(?P<single>[^'\n]+)'"""
+    r"""|["']?(?P<bare>[^\s"'&]*[^\s"'&,;)}]))"""
 )
 _NAMED = rf"""(?i)(?P<name>{_SECRET_NAME})(?P<sign>\\?["']? ?(?:=>?|:) ?|["'], ?(?=["'])| +(?!-)){_VALUE}"""
 _SHAPES = (
     r"(?P<kept>://[^\s:/@]{0,99}:)[^\s/]{1,300}(?=@)"
     r"|(?P<user>https?://)[\w-]{20,300}(?=@)"
-    r"|(?P<scheme>(?i:authorization[\"']?[:=] ?[\"']?(?:basic|bearer|token|oauth2) |bearer (?=\S{0,40}\d)))[\w.~+/=-]+"
+    r"|(?P<scheme>(?i:authorization[\"']?[:=] ?[\"']?(?:basic|bearer|token|oauth2) "
+    r"|bearer (?=\S{0,40}\d)))[\w.~+/=-]+"
     r"|(?P<query>(?i:[?&](?:sig|signature|x-amz-signature|x-goog-signature|key)=))[^\s&\"']+"
     r"|(?P<login>wandb login (?:--relogin )?)[\w-]{40,}"
     r"|(?P<pem>-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+"
