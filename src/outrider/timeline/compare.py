@@ -60,7 +60,7 @@ def compare(
         return Change(name, depth, old, new, status, status != "same" and abs(step) > floor)
 
     phases = [
-        change(label, depth, old and old.seconds, new and new.seconds, noise)
+        change(label, depth, old.seconds if old else None, new.seconds if new else None, noise)
         for label, depth, old, new in _pairs(base, now)
     ]
     before, after = _stream_figures(base), _stream_figures(now)

@@ -14,7 +14,7 @@ from outrider.timeline.gaps import NOTABLE
 from outrider.timeline.rows import Row
 from outrider.timeline.sources import load
 from outrider.timeline.sources.document import is_trace as is_trace
-from outrider.timeline.stragglers import Straggler, is_scatter, last_item
+from outrider.timeline.stragglers import Straggler, is_scatter, item_name, last_item
 from outrider.timeline.trace import covered, process_name, stage_name
 
 NAMED = 3  # How many of a kind a sentence lists.
@@ -85,14 +85,20 @@ def _share(seconds: float, timeline: Timeline) -> str:
 def _unfinished(timeline: Timeline) -> Iterator[Point]:
     if timeline.trace.outcome == "succeeded":  # Daemon threads and pools end like that.
         return
+    verb = "is still going on" if timeline.trace.outcome == "running" else "never ended"
+    jobs: dict[str, None] = {}
     stacks: dict[tuple[str, int | None, int], dict[str, None]] = defaultdict(dict)
     for span in sorted(timeline.unfinished, key=lambda span: span.start):
-        who = (process_name(span.track), span.track.rank, span.track.attempt)
-        stacks[who][mask(span.name)] = None
+        if timeline.trace.source == "log":
+            jobs[item_name(span)] = None
+        else:
+            who = (process_name(span.track), span.track.rank, span.track.attempt)
+            stacks[who][mask(span.name)] = None
+    if jobs:
+        yield Point("unfinished", f"{_listed(list(jobs))} {verb}")
     places: dict[str, dict[str, int | None]] = defaultdict(dict)
     for (name, rank, _), stack in sorted(stacks.items(), key=lambda s: s[0][1] or 0):
         places[" > ".join(list(stack)[-NAMED:])][name] = rank
-    verb = "is still going on" if timeline.trace.outcome == "running" else "never ended"
     for place, whose in sorted(places.items(), key=lambda p: len(p[1]))[:NAMED]:
         ranks = [rank for rank in whose.values() if rank is not None]
         yield Point("unfinished", f"{place} {verb} in {_listed(list(whose))}", ranks=ranks)

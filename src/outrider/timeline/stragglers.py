@@ -57,10 +57,10 @@ def is_scatter(row: Row) -> bool:
 
 
 def last_item(row: Row) -> str:
-    return _item_name(max(row.spans, key=lambda span: span.end))
+    return item_name(max(row.spans, key=lambda span: span.end))
 
 
-def _item_name(span: Span) -> str:
+def item_name(span: Span) -> str:
     return mask(str(span.extra.get("item", span.name)))
 
 
@@ -69,7 +69,7 @@ def _among_jobs(row: Row) -> list[Straggler]:
         return []
     typical = median([span.end - span.start for span in row.spans])
     return [
-        Straggler(row, _item_name(span), None, span.end - span.start, typical)
+        Straggler(row, item_name(span), None, span.end - span.start, typical)
         for span in row.spans
         if span.end - span.start >= RATIO_JOBS * typical
     ]

@@ -123,7 +123,7 @@ class Tree:
                 self.guests[self.root] += tops
             if track.pid is not None:
                 first.setdefault((*here, track.pid), track)
-            if not track.thread and (track.rank is not None or track.stage is not None):
+            if not track.thread and {track.rank, track.stage, track.parent_pid} != {None}:
                 units[unit].append(track)
 
     def _lodge(self, spans: list[Span], level: Sequence[Span]) -> bool:

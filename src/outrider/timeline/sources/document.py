@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,14 +62,15 @@ def _opening(head: str) -> re.Match[str] | None:
 
 def _decode(text: str) -> tuple[Any, str]:
     """A document, and the text after it. Lines keep their numbers."""
-    try:
-        value, end = _DECODER.raw_decode(text.lstrip(" \t"))
-    except ValueError:
-        text = _TABLE_RULES.sub("", text.replace("\xa0", " "))
-        if re.match(r"\d|.*\s*\n\d", text[:200]):
-            text = _LINE_NUMBERS.sub("", text)
-        text = text.lstrip("`json \t")
-        value, end = _DECODER.raw_decode(text)
+    with suppress(ValueError):
+        if text.startswith(("{", "[")):
+            value, end = _DECODER.raw_decode(text)
+            return value, text[end:]
+    text = _TABLE_RULES.sub("", text.replace("\xa0", " "))
+    if re.match(r"\d|.*\s*\n\d", text[:200]):
+        text = _LINE_NUMBERS.sub("", text)
+    text = text.lstrip("`json \t")
+    value, end = _DECODER.raw_decode(text)
     return value, text[end:]
 
 

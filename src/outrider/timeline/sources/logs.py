@@ -29,4 +29,5 @@ def read_logs(paths: Sequence[Path]) -> Trace:
             track = Track(title="no output", thread=place)
             extra = {"silence": True, "after": silence.text[:200]}
             spans.append(Span(f"silence after {place}", silence.start, silence.end, track, extra))
-    return Trace("log", spans, times.start, times.end)
+    notes = [] if spans else ["The log shows no steps of a known engine, and no long silence."]
+    return Trace("log", spans, times.start, times.end, notes=notes)

@@ -1,0 +1,1 @@
+"""The parts of the one-file page that `report.html` puts together."""
