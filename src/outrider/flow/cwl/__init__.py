@@ -1,0 +1,1 @@
+"""Everything that touches cwltool: documents, inputs, expressions and command lines."""

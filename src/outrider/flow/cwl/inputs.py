@@ -1,0 +1,133 @@
+"""Reads a workflow's inputs, from a file, standard input or the command line."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from typing import Any, NoReturn
+
+from cwltool import load_tool
+from cwltool.context import RuntimeContext
+from cwltool.process import Process
+from cwltool.utils import downloadHttpFile, normalizeFilesDirs, path_to_loc, trim_listing
+from schema_salad.ref_resolver import Loader
+from schema_salad.sourceline import add_lc_filename
+from schema_salad.utils import yaml_no_ts
+
+from outrider.errors import OutriderError
+from outrider.flow.cwl.documents import refusing
+from outrider.flow.values import Object, entries, path_of, plain, short, uri
+
+MOST_VALUES = 20_000_000
+DEEPEST = 100
+REQUIREMENTS = "https://w3id.org/cwl/cwl#requirements"
+OVERRIDES = "http://commonwl.org/cwltool#overrides"
+TOOL = "https://w3id.org/cwl/cwl#tool"
+
+
+def is_file_name(word: str) -> bool:
+    return word == "-" or not word.startswith("-")
+
+
+def read(name: str) -> Any:
+    """The inputs in a YAML or JSON file, with their paths made absolute."""
+    base = uri(os.path.abspath(name))
+    with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+        text = file.read()
+    with refusing(f"{name} is not a valid inputs file", "Correct the file."):
+        given = yaml_no_ts().load(text)
+        if given is None:
+            return {}
+        if not isinstance(given, dict):
+            raise OutriderError(f"{name} holds no inputs", "Write a line `name: value` for each.")
+        _measure(given, {}, 0)
+        add_lc_filename(given, base)
+        return Loader(load_tool.jobloaderctx).resolve_all(given, base, checklinks=False)[0]
+
+
+def parse(words: list[str], process: Process, workflow: str) -> Object:
+    """The inputs in `--name value` arguments."""
+    from cwltool.argparser import generate_parser
+
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            raise OutriderError(message, f"See `{self.prog} --help`.")
+
+    names: dict[str, str] = {}
+    records: list[str] = []
+    parser = Parser(prog=f"outrider flow {workflow}")
+    generate_parser(parser, process, names, records, False, base_uri=uri(os.getcwd()) + "/")
+    given: Object = {}
+    for name, value in vars(parser.parse_args(words)).items():
+        record, _, field = name.partition(".")
+        if value is not None and record in records:
+            given.setdefault(names[record], {})[field] = value
+        elif value is not None and name in names:
+            given[names[name]] = value
+    return given
+
+
+def complete(given: Object, process: Any, context: RuntimeContext, downloads: str) -> Object:
+    """Check the inputs against the workflow, and add defaults and secondary files."""
+    names = [short(parameter["id"]) for parameter in process.tool["inputs"]]
+    inputs = {name: plain(given.get(name)) for name in names}
+    for name, parameter in zip(names, process.tool["inputs"], strict=True):
+        if inputs[name] is None:
+            inputs[name] = plain(parameter.get("default"))
+    formats = Loader({**given.get("$namespaces", {}), **process.metadata.get("$namespaces", {})})
+    remedy = "Correct the inputs."
+    if unknown := unused(given, process):
+        remedy += f" The workflow has no input named {', '.join(unknown)}."
+    with refusing("the inputs do not fit the workflow", remedy):
+        entry: Any
+        for entry in entries(inputs):
+            path_to_loc(entry)
+            trim_listing(entry)
+            if "format" in entry:
+                entry["format"] = formats.expand_url(entry["format"], "")
+        normalizeFilesDirs(inputs)
+        for name, value in inputs.items():
+            for entry in entries(value):
+                _locate(name, entry, downloads)
+        context = context.copy()
+        context.toplevel = True
+        context.outdir = context.tmpdir = context.stagedir = downloads
+        completed: Object = plain(process._init_job(inputs, context).job)
+    return completed
+
+
+def unused(given: Object, process: Any) -> list[str]:
+    known = {short(parameter["id"]) for parameter in process.tool["inputs"]}
+    return [n for n in map(str, given) if n not in known and n[:1] not in "$_" and ":" not in n]
+
+
+def _locate(name: str, entry: Object, downloads: str) -> None:
+    location, is_file = entry["location"], entry["class"] == "File"
+    if is_file and location.startswith(("http://", "https://")):
+        local = os.path.join(tempfile.mkdtemp(dir=downloads), "download")
+        entry["location"] = uri(shutil.move(downloadHttpFile(location)[0], local))
+    elif not location.startswith("_:"):
+        path = path_of(entry) or location
+        if not (os.path.isfile if is_file else os.path.isdir)(path):
+            problem = f"is no {entry['class']}" if os.path.exists(path) else "does not exist"
+            raise OutriderError(
+                f"input `{name}`: {path} {problem}",
+                "Correct the path; a relative one starts at the file that names it.",
+            )
+        if not os.access(path, os.R_OK):
+            raise OutriderError(f"input `{name}`: {path} cannot be read", "Check its permissions.")
+
+
+def _measure(value: Any, seen: dict[int, int], depth: int) -> int:
+    """Count values as YAML's aliases would expand, without expanding them."""
+    if not isinstance(value, dict | list):
+        return 1
+    if depth > DEEPEST:
+        raise OutriderError(f"the inputs nest more than {DEEPEST} deep", "Flatten them.")
+    if id(value) not in seen:
+        children = value.values() if isinstance(value, dict) else value
+        seen[id(value)] = 1 + sum(_measure(child, seen, depth + 1) for child in children)
+    if seen[id(value)] > MOST_VALUES:
+        raise OutriderError(f"the inputs hold more than {MOST_VALUES:,} values", "Split the run.")
+    return seen[id(value)]

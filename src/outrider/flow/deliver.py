@@ -1,0 +1,172 @@
+"""Copies a workflow's outputs to the user's folder, where editing them harms nothing."""
+
+import hashlib
+import itertools
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from outrider.flow.values import Object, entries, is_entry, path_of, uri, within
+
+_DRAFT = ".outrider-draft-"
+_REWRITTEN = ("contents", "listing", "secondaryFiles", "dirname", "nameroot", "nameext", "writable")
+
+
+class Delivery:
+    """No path in `inputs` is overwritten. Files under `movable` are ours alone, and are moved."""
+
+    def __init__(self, outdir: str, inputs: set[str], movable: str) -> None:
+        self.notes: list[str] = []
+        self._outdir = outdir
+        self._holding_inputs = {folder for path in inputs for folder in _around(path)}
+        self._movable = movable
+        self._numbers: dict[str, Iterator[int]] = {}
+        self._taken: set[str] = set()
+        self._placed: dict[tuple[str, str], Object] = {}
+        self._moves: dict[str, str] = {}
+
+    def deliver(self, value: object) -> object:
+        if is_entry(value) and isinstance(value, dict):
+            return self._top(value)
+        if isinstance(value, dict):
+            return {name: self.deliver(item) for name, item in value.items()}
+        return [self.deliver(item) for item in value] if isinstance(value, list) else value
+
+    def finish(self) -> None:
+        """Files move last, so that two outputs can come from one of them."""
+        for source, target in self._moves.items():
+            try:
+                os.replace(source, target)
+            except OSError:
+                _copy(source, target)
+
+    def _top(self, entry: Object) -> Object:
+        identity = entry["location"], entry["basename"]
+        if identity not in self._placed:
+            target = self._free(os.path.basename(entry["basename"]), path_of(entry))
+            self._make_room(entry, target)
+            self._placed[identity] = self._write(entry, target, ())
+        placed = self._placed[identity] | {n: entry[n] for n in ("format",) if n in entry}
+        if "secondaryFiles" in entry:
+            placed["secondaryFiles"] = [self._top(other) for other in entry["secondaryFiles"]]
+        return placed
+
+    def _free(self, name: str, source: str | None) -> str:
+        """As cwltool does, number the outputs that share a name: `a.txt`, `a.txt_2`."""
+        target = plain = f"{self._outdir}/{name}"
+        numbers = self._numbers.setdefault(name, itertools.count(2))
+        while (
+            target in self._taken
+            or os.path.basename(target) in ("", ".", "..")
+            or (target in self._holding_inputs and not _same(source, target))
+        ):
+            target = f"{plain}_{next(numbers)}"
+        self._taken.add(target)
+        return target
+
+    def _make_room(self, entry: Object, target: str) -> None:
+        """A folder with files that the output lacks is set aside: neither mixed in nor lost."""
+        if not os.path.lexists(target) or _same(path_of(entry), target) or _covers(entry, target):
+            return
+        names = (f"{target}.previous" + (f"_{n}" if n > 1 else "") for n in itertools.count(1))
+        os.rename(target, aside := next(name for name in names if not os.path.lexists(name)))
+        self.notes.append(f"{target} held other files, and is now {os.path.basename(aside)}.")
+
+    def _write(self, entry: Object, target: str, around: tuple[str, ...]) -> Object:
+        source = path_of(entry)
+        placed = {n: v for n, v in entry.items() if n not in _REWRITTEN and "#" not in n}
+        placed |= {"location": uri(target), "basename": os.path.basename(target), "path": target}
+        if entry["class"] == "Directory":
+            os.makedirs(target, exist_ok=True)
+            around = (*around, os.path.realpath(source)) if source else around
+            placed["listing"] = [
+                self._write(child, f"{target}/{os.path.basename(child['basename'])}", around)
+                for child in _children(entry)
+                if not _loops(child, (*around, self._outdir if source else ""))
+            ]
+            return placed
+        if source is None:
+            with open(draft := _draft(target), "w", encoding="utf-8") as literal:
+                literal.write(entry["contents"])
+            os.replace(draft, source := target)
+        with open(source, "rb") as file:
+            status = os.fstat(file.fileno())
+            placed["checksum"] = f"sha1${hashlib.file_digest(file, 'sha1').hexdigest()}"
+        placed["size"] = status.st_size
+        real = os.path.realpath(source)
+        if status.st_nlink == 1 and within(real, self._movable) and real not in self._moves:
+            self._moves[real] = target
+        elif not _same(source, target):
+            _copy(source, target)
+        return placed
+
+
+def paths_in(value: object) -> set[str]:
+    found = filter(None, map(path_of, entries(value)))
+    return {form for path in found for form in (path, os.path.realpath(path))}
+
+
+def _children(directory: Object) -> list[Object]:
+    source = path_of(directory)
+    if source is None or "listing" in directory:
+        return [
+            member
+            for child in directory.get("listing", [])
+            for member in (child, *child.get("secondaryFiles", []))
+        ]
+    children = []
+    for name in sorted(os.listdir(source)):
+        path = f"{source}/{name}"
+        if os.path.isdir(path) or os.path.isfile(path):
+            kind = "Directory" if os.path.isdir(path) else "File"
+            children.append({"class": kind, "location": uri(path), "basename": name})
+    return children
+
+
+def _loops(child: Object, around: tuple[str, ...]) -> bool:
+    source = path_of(child)
+    return child["class"] == "Directory" and bool(source and os.path.realpath(source) in around)
+
+
+def _covers(entry: Object, target: str) -> bool:
+    """Whether writing `entry` to `target` replaces all that is there."""
+    if entry["class"] == "File":
+        return not os.path.isdir(target)
+    if os.path.islink(target) or not os.path.isdir(target):
+        return False
+    children = {child["basename"]: child for child in _children(entry)}
+    return all(
+        name.startswith(_DRAFT)
+        or (name in children and _covers(children[name], f"{target}/{name}"))
+        for name in os.listdir(target)
+    )
+
+
+def _draft(target: str) -> str:
+    return f"{os.path.dirname(target)}/{_DRAFT}{os.getpid()}"
+
+
+def _copy(source: str, target: str) -> None:
+    """The file appears whole or not at all."""
+    try:
+        shutil.copyfile(source, draft := _draft(target))
+        if os.stat(source).st_mode & stat.S_IXUSR:
+            mode = os.stat(draft).st_mode
+            os.chmod(draft, mode | (mode & 0o444) >> 2)
+        os.replace(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(_draft(target))
+        raise
+
+
+def _same(source: str | None, target: str) -> bool:
+    return bool(source and os.path.exists(target) and os.path.samefile(source, target))
+
+
+def _around(path: str) -> Iterator[str]:
+    while path != "/":
+        yield path
+        path = os.path.dirname(path)

@@ -1,0 +1,1 @@
+"""Finished jobs, kept by content. Nothing here needs the `cwl` extra."""

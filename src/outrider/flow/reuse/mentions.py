@@ -1,0 +1,206 @@
+"""What a command uses without declaring it: programs, scripts, and files named by their path.
+
+A mention is `KIND:WHAT`. A `program` is looked up on PATH and a `file` is not; both count by
+content. `data` counts by its stamp, since it may be huge. `path` is PATH itself, and `input` is
+the place of a script that has code beside it.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from glob import escape, glob
+
+from outrider.flow.reuse.digests import ABSENT, Content, Digests, stamp_of
+from outrider.flow.values import within
+
+_SUFFIXES = ("py", "pyz", "sh", "bash", "R", "r", "Rmd", "pl", "pm", "rb", "js", "jl", "lua", "m")
+CODE = tuple(f".{suffix}" for suffix in (*_SUFFIXES, "jar", "awk", "sed", "tcl", "sql", "ipynb"))
+LONGEST_SCRIPT = 1 << 20
+_SYSTEM = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")  # Their scripts are not read for more.
+_NOT_FILES = ("/proc/", "/sys/", "/dev/std", "/dev/fd/")
+_WORD = re.compile(r"""[^\s'"`;|&<>()=,:$\[\]{}\\\0]+""")
+_QUOTED = re.compile(r"""(?=["']([^"'\n\0]{1,300})["'])""")
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+\(?([\w., ]+)", re.MULTILINE)
+
+
+class Mentions:
+    def __init__(self, digests: Digests, work: str, path: str) -> None:
+        self._digests = digests
+        self._work = work
+        self._path = path
+        self._index: dict[str, list[str]] = {}
+        self._index_stamps: list[str] = []
+        self._indexed = float("-inf")
+        self._extends: dict[str, bool] = {}
+
+    def find(
+        self, argv: list[str], environment: dict[str, str], cwd: str, since: float
+    ) -> dict[str, Content]:
+        """Everything that a staged command names, and that its scripts name in turn."""
+        values = [v for name, v in environment.items() if name not in ("PATH", "HOME", "TMPDIR")]
+        texts = (*argv, *values)
+        exact = any(re.search(r"\bPATH\b", text) for text in texts) or argv in (
+            ["env"],
+            ["printenv"],
+        )
+        found = {f"path:{self._path}": Content("exact" if exact else "extended", "")}
+        roots = [root for root in environment.get("PYTHONPATH", "").split(":") if root[:1] == "/"]
+        read: set[str] = set()
+
+        def note(mention: str) -> None:
+            if mention not in found:
+                found[mention] = self.look(mention, since)
+
+        def follow(words: Iterable[str]) -> None:
+            for word in words:
+                if program := self._which(word, since):
+                    note(f"program:{word}")
+                    script(program)
+                if word[:1] == "/" or "." in word:
+                    named(os.path.join(cwd, word))
+
+        def named(path: str) -> None:
+            status = _regular(path)
+            if status and (path.endswith(CODE) or status.st_mode & stat.S_IXUSR):
+                if not within(path, self._work):
+                    note(f"file:{path}")
+                script(path)
+            elif status and status.st_size and not within(path, self._work):
+                note(f"data:{path}")
+
+        def script(path: str) -> None:
+            if path in read or path.startswith(_SYSTEM):
+                return
+            read.add(path)
+            if not (text := _script_text(path)):
+                return
+            words, modules = _parse(text, path.endswith((".sh", ".bash")))
+            follow(words)
+            real = os.path.realpath(path)
+            folder = os.path.dirname(real)
+            beside = [f"{folder}/{word.lstrip('/')}" for word in words if word.endswith(CODE)]
+            beside = [os.path.normpath(other) for other in beside if _regular(other)]
+            beside += _modules(modules, [folder])
+            if beside and within(path, self._work) and not within(real, self._work):
+                found[f"input:{real}"] = Content("", "")
+            for other in (*beside, *_modules(modules, roots)):
+                named(other)
+
+        words = {word for text in texts for word in (text, *_words(text))}
+        follow(sorted(words))
+        for module in _modules(words, roots):
+            named(module)
+        return found
+
+    def look(self, mention: str, since: float) -> Content:
+        """The present state of a `program`, a `file` or `data`."""
+        kind, _, what = mention.partition(":")
+        if kind == "data":
+            status = _regular(what)
+            return (
+                Content(stamp_of(status), str(status.st_size)) if status else Content(ABSENT, "0")
+            )
+        path = self._which(what, since) if kind == "program" else what
+        return self._digests.of(path, since) if path else Content(ABSENT, "")
+
+    def path_serves(self, earlier: str, exact: bool) -> bool:
+        """Whether PATH finds every program where an earlier PATH did. It may find more."""
+        if exact or earlier == self._path:
+            return earlier == self._path
+        if earlier not in self._extends:
+            then, now = _index(earlier), _index(self._path)
+            self._extends[earlier] = all(
+                os.path.realpath(f"{folders[0]}/{name}")
+                == os.path.realpath(f"{now[name][0]}/{name}")
+                if name in now
+                else False
+                for name, folders in then.items()
+                if folders[:1] != now.get(name, [])[:1]
+            )
+        return self._extends[earlier]
+
+    def _which(self, word: str, since: float) -> str | None:
+        if self._indexed <= since:
+            began, stamps = time.monotonic(), []
+            for folder in self._path.split(":"):
+                try:
+                    status = os.stat(folder)
+                except OSError:
+                    continue
+                just_changed = time.time() - status.st_ctime < 2
+                stamps.append(f"{folder} {began if just_changed else status.st_ctime_ns}")
+            if stamps != self._index_stamps:
+                self._index, self._index_stamps = _index(self._path), stamps
+            self._indexed = began
+        for folder in self._index.get(word, ()):
+            status_ = _regular(path := f"{folder}/{word}")
+            if status_ and status_.st_mode & 0o111:
+                return path
+        return None
+
+
+def _index(path: str) -> dict[str, list[str]]:
+    """The folders of PATH that hold each name, in order."""
+    index: dict[str, list[str]] = {}
+    for folder in path.split(":"):
+        try:
+            for name in os.listdir(folder) if folder[:1] == "/" else ():
+                index.setdefault(name, []).append(folder)
+        except OSError:
+            continue
+    return index
+
+
+def _regular(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status if stat.S_ISREG(status.st_mode) and not path.startswith(_NOT_FILES) else None
+
+
+def _script_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            start = file.read(2)
+            if start == b"#!" or path.endswith(CODE):
+                text = start + file.read(LONGEST_SCRIPT)
+                return "" if b"\0" in text[:200] else os.fsdecode(text)
+    except OSError:
+        pass
+    return ""
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text) + _QUOTED.findall(text)
+
+
+@lru_cache(256)
+def _parse(text: str, shell: bool) -> tuple[list[str], list[str]]:
+    """The words of a script that may name a program or a file, and the modules it imports."""
+    interpreter = text.partition("\n")[0][2:] if text.startswith("#!") else ""
+    body = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    if shell or re.search(r"\b(ba|da|z|k|t?c)?sh\b", interpreter):
+        words = _words(body)
+    else:
+        words = [word for quoted in _QUOTED.findall(body) for word in (quoted, *_words(quoted))]
+    modules = []
+    for package, names in _IMPORT.findall(body):
+        imported = [name.split()[0] for name in names.split(",") if name.strip()]
+        modules += [package, *(f"{package}.{name}" for name in imported)] if package else imported
+    return sorted({*interpreter.split(), *words}), modules
+
+
+def _modules(names: Iterable[str], roots: list[str]) -> Iterator[str]:
+    """The Python files under `roots` that importing `names` can load."""
+    for root in roots:
+        for name in names:
+            if re.fullmatch(r"[\w.]+", name) and (parts := [p for p in name.split(".") if p]):
+                package = f"{root}/{parts[0]}"
+                if _regular(f"{package}/__init__.py"):
+                    yield from sorted(glob(f"{escape(package)}/**/*.py", recursive=True))
+                elif _regular(module := f"{root}/{'/'.join(parts)}.py"):
+                    yield module
