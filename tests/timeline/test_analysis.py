@@ -66,6 +66,16 @@ def test_a_background_thread_stays_out_of_the_steps():
     assert [row.name for row in timeline.critical_path] == ["train", "step"]
 
 
+def test_a_long_guest_is_not_searched_anew_for_every_gap():
+    """That would take hours here, and meet the time limit of the tests."""
+    helper, count = Track(pid=1, thread="loader"), 60_000
+    spans = [span("train", 0, count), span("load", 0.1, count, helper)]
+    spans += [span("step", n, n + 0.5) for n in range(count)]
+    spans += [span("fetch", n + 0.6, n + 0.7, helper) for n in range(count)]
+    path = {row.name: row.critical for row in analyse(*spans).critical_path}
+    assert path == approx({"step": 30_000, "load": 24_000, "fetch": 6000}, rel=1e-3)
+
+
 def test_peers_are_not_nested_in_each_other():
     one, other = (Track(pid=pid, stage="s") for pid in (1, 2))
     assert outline(analyse(span("load", 0, 10, one), span("load", 1, 9, other))) == ["load:2"]

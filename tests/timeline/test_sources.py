@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -31,6 +32,8 @@ FORMS = {
     "fence": f"Here:\n```json\n{CLEAN}\n```\nThanks!".encode(),
     "line numbers": "\n".join(f"{n}\t{line}" for n, line in enumerate(LINES, 1)).encode(),
     "numbers between": "\n".join(f"{n}\n{line}" for n, line in enumerate(LINES, 1)).encode(),
+    "numbers as text": re.sub(r": (\d[\d.e-]*)", r': "\1"', CLEAN).encode(),
+    "whole numbers with a point": re.sub(r": (\d+),", r": \1.0,", CLEAN).encode(),
     "hard spaces": CLEAN.replace("  ", "\xa0\xa0").encode(),
 }
 EVENTS = [
@@ -78,7 +81,7 @@ def test_a_log_is_not_taken_for_a_trace(tmp_path, text):
     [
         (CLEAN[:900], r"t.json:\d+: the trace is not JSON"),
         (CLEAN.replace('"schema": 1', '"schema": 2'), "has schema 2"),
-        (CLEAN.replace("1700000011.0,", '"soon",', 1), "after 5 phases: `start` is 'soon'"),
+        (CLEAN.replace("1700000011.0,", '"soon",', 1), "phase 6: `start` is 'soon'"),
         (CLEAN.replace("1700000011.0,", "NaN,", 1), "`start` is nan"),
         (CLEAN.replace("1700000090.0", "5", 1), "`t_end` is before `t0`"),
         (CLEAN.replace("{}", "[" * 100_000, 1), "nests too deeply"),

@@ -66,7 +66,7 @@ def amount(text: str) -> float:
 
 def main(arguments: argparse.Namespace) -> int:
     _check(arguments)
-    gc.disable()  # Millions of spans live until the exit.
+    gc.disable()  # Millions of spans live until the exit, and need not be freed even then.
     with ExitStack() as stack:
         paths = [_resolve(name, stack) for name in arguments.paths] or [find_run(None).path]
         trace = _load(paths, arguments.until)
@@ -90,6 +90,7 @@ def main(arguments: argparse.Namespace) -> int:
             write_page(arguments.html, verdict, paths, timeline, comparison)
     if not arguments.export:
         _report(timeline, comparison, arguments)
+    gc.freeze()
     return int(bool(arguments.fail_on_regression and comparison and comparison.regressed))
 
 

@@ -192,7 +192,7 @@ class ProcessFile:
 
 
 def whole_number(value: object) -> int | None:
-    text = str(value)
+    text = str(value).removesuffix(".0")
     return int(text) if text.isdecimal() and len(text) < 20 else None
 
 

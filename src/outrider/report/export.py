@@ -39,7 +39,7 @@ def _joined(values: Iterator[dict[str, Any]]) -> Iterator[str]:
 
 def _events(trace: Trace) -> Iterator[dict[str, Any]]:
     """In whole microseconds, since fractions would round some children out of their parents."""
-    zero = min([trace.start, *[span.start for span in trace.spans]])
+    zero = trace.start
     safe = cache(mask)
     processes = lay_out(trace.spans)
     ranks: dict[object, int] = {}

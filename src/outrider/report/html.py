@@ -44,6 +44,8 @@ def write_page(
     run = Run(paths[0]) if paths and is_run(paths[0]) else None
     stalls = run.of_type("stall") if run else []
     drawn = timeline if timeline and timeline.rows else None
+    # The verdict on a log has said all that its timeline could.
+    headline = summarise(timeline) if timeline and timeline.trace.source != "log" else None
     subject = _subject(run, paths)
     script = "".join(_asset(name) for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -58,7 +60,7 @@ def write_page(
     theme = tag("button", "Light / dark", id="theme") if drawn else None
     main = [
         tag("nav", tag("b", "Outrider"), tag("code", subject), theme),
-        sections.summary(verdict, summarise(timeline) if timeline else None),
+        sections.summary(verdict, headline),
         sections.changes(comparison) if comparison else None,
         sections.chart(drawn) if drawn else None,
         sections.stacks(stalls[-1]) if stalls else None,

@@ -11,6 +11,7 @@ from outrider.timeline.streams import METRICS
 from outrider.timeline.trace import Interval
 
 SMALLEST = 0.005  # The share of the whole that a phase needs to be shown.
+FEW = 15
 SAMPLED = 5000
 STEPS = 6
 
@@ -42,7 +43,7 @@ class Line:
 def waterfall(timeline: Timeline, most: int | None) -> tuple[list[Line], int]:
     """The lines for the `most` longest phases, or for all, and how many phases are left out."""
     shown = set(timeline.rows)
-    if most is not None:
+    if most is not None and len(shown) > FEW:
         long = [row for row in timeline.rows if row.seconds >= SMALLEST * timeline.trace.seconds]
         shown = set(sorted(long, key=lambda row: (-row.seconds, row.depth))[:most])
         for row in list(shown):
@@ -83,9 +84,9 @@ def critical_path(timeline: Timeline) -> str:
     whole = timeline.trace.seconds
     steps = [row for row in timeline.critical_path if row.critical >= 4 * SMALLEST * whole]
     longest = set(sorted(steps, key=lambda row: -row.critical)[:STEPS])
-    text = " > ".join(f"{row.title} {precise(row.critical)}" for row in steps if row in longest)
+    text = " > ".join(f"{precise(row.critical)} in {row.title}" for row in steps if row in longest)
     rest = whole - sum(row.critical for row in longest)
-    return f"{text}; the rest {precise(rest)}" if text and rest >= SMALLEST * whole else text
+    return f"{text}; {precise(rest)} elsewhere" if text and rest >= SMALLEST * whole else text
 
 
 def stream_table(timeline: Timeline) -> list[list[str]]:

@@ -5,15 +5,17 @@ went. The phases directly within such wrappers are the parts, and what is left o
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from outrider.timeline.rows import Row
+from outrider.record.spans import Span
+from outrider.timeline.rows import Row, by_rank
 from outrider.timeline.trace import Interval, covered
 from outrider.timeline.tree import Tree
 
 MOST = 0.5
 NOTABLE = 0.05  # The share of the whole from which something is worth a mention.
+
+Sides = tuple[str | None, str | None]
 
 
 @dataclass(eq=False)
@@ -31,6 +33,8 @@ class Gap:
 
     @property
     def place(self) -> str:
+        if self.before is not None and self.before == self.after:
+            return f"between repeats of {self.before}"
         if self.before is not None:
             return f"before {self.before}"
         return (
@@ -73,21 +77,21 @@ def largest_part(outer: list[Row]) -> list[Row]:
 
 
 def find_gaps(tree: Tree, outer: list[Row], names: dict[str, str]) -> list[Gap]:
-    least = NOTABLE * outer[0].seconds
-    gaps = [
-        Gap(row, *sides, intervals, covered(intervals))
-        for row in outer
-        if row.self_seconds >= least
-        for sides, intervals in _between(tree, row, names)
-    ]
-    return sorted((g for g in gaps if g.seconds >= least and g.seconds), key=lambda g: g.start)
+    """Each gap as it is in the rank where it is longest."""
+    least = max(NOTABLE * outer[0].seconds, 1e-6)
+    gaps: dict[tuple[Row, Sides], Gap] = {}
+    for row in outer:
+        for spans in by_rank(row.spans):
+            for sides, intervals in _between(tree, spans, names).items():
+                gap = Gap(row, *sides, intervals, covered(intervals))
+                if gap.seconds >= (gaps[row, sides].seconds if (row, sides) in gaps else least):
+                    gaps[row, sides] = gap
+    return sorted(gaps.values(), key=lambda gap: gap.start)
 
 
-def _between(
-    tree: Tree, row: Row, names: dict[str, str]
-) -> Iterator[tuple[tuple[str | None, str | None], list[Interval]]]:
-    found: dict[tuple[str | None, str | None], list[Interval]] = defaultdict(list)
-    for span in row.spans:
+def _between(tree: Tree, spans: list[Span], names: dict[str, str]) -> dict[Sides, list[Interval]]:
+    found: dict[Sides, list[Interval]] = defaultdict(list)
+    for span in spans:
         after, gap = None, None
         for inner, start, end in tree.pieces(span, span.start, span.end):
             if inner is None:
@@ -99,4 +103,4 @@ def _between(
             after, gap = name, None
         if gap:
             found[after, None].append(gap)
-    return iter(found.items())
+    return found

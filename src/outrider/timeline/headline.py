@@ -68,6 +68,8 @@ def open_phases(run: Run, attempt: int) -> dict[int, list[str]]:
 
 def precise(seconds: float) -> str:
     """A length of time, to a tenth of a second for as long as that can be read at a glance."""
+    if seconds < 5e-7:
+        return "0"
     if seconds < 0.00995:
         return f"{seconds * 1000:.1f}ms" if seconds >= 1e-4 else f"{seconds * 1e6:.0f}us"
     return f"{seconds:.1f}s" if 1 <= seconds < 600 else duration(seconds)
@@ -127,15 +129,13 @@ def _stragglers(timeline: Timeline) -> Iterator[Point]:
     for row, group in list(by_row.items())[:NAMED]:
         who = _listed([f"{s.who} ({precise(s.seconds)})" for s in group])
         if is_scatter(row):
-            place = row.parent.name if row.parent and is_scatter(row.parent) else row.name
             advice = "Split the largest inputs, or start them first."
         else:
-            place = row.title
             advice = (
                 "See whether it has more data, or a slower device, disk or node, than the rest."
             )
         lags = "lags" if len(group) == 1 else "lag"
-        summary = f"{who} {lags} in {place}, where {precise(group[0].typical)} is usual"
+        summary = f"{who} {lags} in {row.title}, where {precise(group[0].typical)} is usual"
         ranks = sorted(s.rank for s in group if s.rank is not None)
         yield Point("straggler", summary, advice, group[0].excess, ranks)
 
@@ -161,8 +161,7 @@ def _waits(timeline: Timeline) -> Iterator[Point]:
     waits: dict[str, float] = defaultdict(float)
     for row in timeline.critical_path:
         if row.wait:
-            step = row.parent.name if row.parent and "item" in row.spans[0].extra else None
-            waits[f"{step} {row.name}" if step else row.title] += row.critical
+            waits[row.title] += row.critical
     seconds = sum(waits.values())
     if seconds and seconds >= LONG_WAIT * timeline.trace.seconds:
         order = sorted(waits.items(), key=lambda wait: -wait[1])

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby, repeat
+from operator import lt, sub
 
 from outrider.record.masking import mask
 from outrider.record.spans import Span
 from outrider.timeline.trace import covered, stage_name
-from outrider.timeline.tree import Tree
+from outrider.timeline.tree import END, START, TRACK, Tree
 
 NUMBERED = 3  # From this many, `epoch 1`, `epoch 2` and so on are one phase.
 _NUMBER = re.compile(r"(?<=[#_ -])\d{1,18}$")
@@ -26,7 +28,7 @@ class Row:
     start: float = 0
     end: float = 0
     seconds: float = 0
-    """For how long at least one of its spans was going on."""
+    """For how long at least one of its spans was going on, in the rank where that is longest."""
     self_seconds: float = 0
     """The share of `seconds` that no inner phase covers."""
     critical: float = 0
@@ -69,6 +71,8 @@ class Row:
     @property
     def title(self) -> str:
         """The name, for a sentence that stands alone."""
+        if self.parent and "item" in self.parent.spans[0].extra and "item" in self.spans[0].extra:
+            return self.parent.name if self.name == "running" else f"{self.parent.name} {self.name}"
         plain = self.stage is None or self.life
         return self.name if plain else f"{self.name} of {stage_name(str(self.stage))}"
 
@@ -94,23 +98,36 @@ def fold(tree: Tree, names: dict[str, str]) -> Row:
     critical = tree.critical()
     rows = [root]
     for row in rows:
+        for spans in by_rank(row.spans):
+            seconds, own = _times(spans, tree)
+            if seconds > row.seconds:
+                row.seconds, row.self_seconds = seconds, own
+        row.start, row.end = min(map(START, row.spans)), max(map(END, row.spans))
+        row.critical = sum(map(critical.get, row.spans, repeat(0.0)))
         groups: dict[object, list[Span]] = defaultdict(list)
-        total = inner = 0.0
-        for span in row.spans:
-            length = span.end - span.start
-            total += length
-            if span in tree.children or span in tree.guests:
-                inner += length - tree.self_time(span)
-                for child in tree.inside(span):
-                    groups[names[child.name], child.track.stage, child.track.attempt].append(child)
-        intervals = [(span.start, span.end) for span in row.spans]
-        row.seconds = covered(intervals)
-        row.start, row.end = min(intervals)[0], max([end for _, end in intervals])
-        row.self_seconds = max(row.seconds * (1 - inner / total), 0) if total else 0
-        row.critical = sum([critical[span] for span in row.spans if span in critical])
+        for child in tree.inside(row.spans):
+            groups[names[child.name], child.track.stage, child.track.attempt].append(child)
         row.rows = [Row(names[g[0].name], g, row, row.depth + 1) for g in groups.values()]
         rows += row.rows
     for row in reversed(rows):
         row.rows.sort(key=lambda inner: (inner.start, inner.end))
         row.on_path = row.critical > 0 or any(inner.on_path for inner in row.rows)
     return root
+
+
+def by_rank(spans: list[Span]) -> Iterable[list[Span]]:
+    """Ranks do the same work side by side, so their times are compared and never added."""
+    ranks: dict[object, list[Span]] = defaultdict(list)
+    for track, own in groupby(spans, TRACK):
+        ranks[track.rank, track.title] += own
+    return ranks.values()
+
+
+def _times(spans: list[Span], tree: Tree) -> tuple[float, float]:
+    starts, ends = list(map(START, spans)), list(map(END, spans))
+    seconds = total = sum(map(sub, ends, starts))
+    if any(map(lt, starts[1:], ends)):  # They overlap, or are out of order.
+        seconds = covered(zip(starts, ends, strict=True))
+    outer = [span for span in spans if span in tree.children or span in tree.guests]
+    inner = sum([span.end - span.start - tree.self_time(span) for span in outer])
+    return seconds, max(seconds * (1 - inner / total), 0) if total else 0

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import groupby
 from statistics import median
 
 from outrider.record.masking import mask
@@ -9,6 +10,7 @@ from outrider.record.spans import Span, Track
 from outrider.timeline.gaps import NOTABLE
 from outrider.timeline.rows import Row
 from outrider.timeline.trace import process_name
+from outrider.timeline.tree import START, TRACK
 
 LEAST_S = 0.1
 RATIO_ONCE, RATIO_REPEATED, RATIO_JOBS = 1.5, 1.15, 2.0
@@ -77,8 +79,8 @@ def _among_jobs(row: Row) -> list[Straggler]:
 
 def _among_ranks(row: Row) -> list[Straggler]:
     tracks: dict[Track, list[Span]] = defaultdict(list)
-    for span in row.spans:
-        tracks[span.track].append(span)
+    for track, own in groupby(row.spans, TRACK):
+        tracks[track] += own
     members: dict[tuple[str, int | None], list[Span]] = defaultdict(list)
     for track, spans in tracks.items():
         if track.rank is not None or track.stage is not None or track.title or not track.thread:
@@ -86,13 +88,13 @@ def _among_ranks(row: Row) -> list[Straggler]:
     if len(members) < 2:
         return []
     # Like is compared with like: only the repeats that every rank finished.
-    done = {who: [s for s in spans if not _cut(s)] for who, spans in members.items()}
+    done = {who: [s for s in spans if not (s.extra and _cut(s))] for who, spans in members.items()}
     repeats = min(map(len, done.values()))
     if not repeats:
         return []
     took, ended = {}, {}
     for who, spans in done.items():
-        spans = sorted(spans, key=lambda span: span.start)[:repeats]
+        spans = sorted(spans, key=START)[:repeats]
         took[who] = sum([span.end - span.start for span in spans])
         ended[who] = sum([span.end - row.start for span in spans])
     typical, usual_end = _lower_median(took), _lower_median(ended)
@@ -106,7 +108,7 @@ def _among_ranks(row: Row) -> list[Straggler]:
 
 
 def _cut(span: Span) -> bool:
-    return bool(span.extra) and ("open" in span.extra or "raised" in span.extra)
+    return "open" in span.extra or "raised" in span.extra
 
 
 def _lower_median(values: dict[tuple[str, int | None], float]) -> float:

@@ -7,7 +7,7 @@ around it. The spans of another thread or process are guests of the ones that th
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import attrgetter
 
 from outrider.record.spans import NO_EXTRA, Span, Track
@@ -19,6 +19,7 @@ NEIGHBOURS = 4  # How many earlier processes of a rank or stage are tried as a t
 
 START = attrgetter("start")
 END = attrgetter("end")
+TRACK = attrgetter("track")
 
 Piece = tuple[Span | None, float, float]
 
@@ -31,10 +32,12 @@ class Tree:
         self.guests: dict[Span, list[Span]] = defaultdict(list)
         self.tops = {track: self._nest(spans) for track, spans in by_track(trace.spans).items()}
         self._adopt()
+        self._waited_for = {span: _Guests(guests) for span, guests in self.guests.items()}
 
-    def inside(self, span: Span) -> Sequence[Span]:
-        own = self.children.get(span, ())
-        return [*own, *self.guests[span]] if span in self.guests else own
+    def inside(self, spans: list[Span]) -> Iterator[Span]:
+        """The children and the guests of all of them."""
+        groups = chain(map(self.children.get, spans), map(self.guests.get, spans))
+        return chain.from_iterable(filter(None, groups))
 
     def pieces(self, span: Span, low: float, high: float) -> Iterator[Piece]:
         """Divide a stretch of a span among what it was waiting for. None is the span itself.
@@ -42,8 +45,10 @@ class Tree:
         Its own thread's phases come first. Between them it can only have been waiting for a
         guest, and of those for the one that ended last.
         """
-        guests = _Guests(self.guests[span]) if span in self.guests else None
-        for child in self.children.get(span, ()):
+        guests, children = self._waited_for.get(span), self.children.get(span, [])
+        first = max(bisect_left(children, low, key=START) - 1, 0) if low > span.start else 0
+        for at in range(first, len(children)):
+            child = children[at]
             if child.start > high:
                 break
             if child.end < low:

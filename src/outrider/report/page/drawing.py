@@ -87,7 +87,7 @@ class _Columns:
 
     def _kind(self, span: Span) -> int:
         family = self._names[span.name]
-        kind = "wait" if family in self._waits else ""
+        kind = "mark" if span.end == span.start else "wait" if family in self._waits else ""
         if span.extra:
             kind = next(
                 (k for k in ("open", "raised", "life", "silence") if span.extra.get(k)), kind

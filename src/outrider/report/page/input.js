@@ -119,7 +119,9 @@ byId("find").oninput = ({ target }) => {
   picked.matches = wanted ? data.kinds.map(([name]) => name.toLowerCase().includes(wanted)) : null;
   redraw();
 };
-byId("find").onkeydown = (event) => event.key === "Enter" && chooseMatch();
+byId("find").onkeydown = (event) => {
+  if (event.key === "Enter") chooseMatch();
+};
 
 function recolour() {
   readColours();

@@ -33,7 +33,7 @@ function drawPlot(plot) {
   const toY = (value) => PLOT - INSET - (value / (plot.peak || 1)) * (PLOT - 2 * INSET);
   Object.assign(pen, { lineWidth: 1.5, lineJoin: "round" });
   for (const line of plot.lines) {
-    pen.strokeStyle = colours.lines[processes.indexOf(line.name) % HUES.length];
+    pen.strokeStyle = colours.lines[processes.indexOf(line.name) % PALE.length];
     drawLine(pen, line, toY);
   }
   pen.restore();
@@ -57,7 +57,7 @@ for (const plot of data.plots) {
   plot.canvas.ariaLabel = `${plot.title} of each process: at most ${amount(plot.peak, plot.unit)}`;
   painters.push(() => drawPlot(plot));
 }
-if (data.plots.length && processes.length <= HUES.length) {
+if (data.plots.length && processes.length <= PALE.length) {
   const legend = Object.assign(document.createElement("p"), { id: "legend" });
   for (const [at, name] of processes.entries()) {
     const entry = legend.appendChild(document.createElement("span"));

@@ -1,5 +1,6 @@
 """The page's sections, which can all be read without its script."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +11,7 @@ from outrider.report import tables
 from outrider.report.page.drawing import MOST_DRAWN
 from outrider.report.page.evidence import QUOTES, contexts, excerpt, short_path
 from outrider.report.page.markup import Content, Markup, section, table, tag
-from outrider.report.text import rank_list, title
+from outrider.report.text import clean, rank_list, title
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.compare import Comparison
 from outrider.timeline.headline import Headline, precise
@@ -33,12 +34,19 @@ def summary(verdict: Verdict | None, headline: Headline | None) -> Markup:
     """The verdict, and under it whatever else the timeline has to say."""
     findings = _in_order(verdict)
     said = {finding.summary for finding in findings}
-    entries = [(_ROLES[f.role], f.summary, f.advice) for f in findings if f.role != "cause"]
-    entries = [entry for entry in entries if entry[0] != _ROLES["consequence"]]
+    entries = [
+        (_ROLES[f.role], f.summary, "" if f.role == "survived" else f.advice)
+        for f in findings
+        if f.role not in ("cause", "consequence")
+    ]
     points = headline.points if headline else []
-    entries += [("Time", p.summary, p.advice) for p in points if p.summary not in said]
+    entries += [
+        (p.topic.replace("-", " ").capitalize(), p.summary, p.advice)
+        for p in points
+        if p.summary not in said
+    ]
     listed = [
-        [tag("dt", label), (tag("dd", text, _advice(advice)) for _, text, advice in group)]
+        [tag("dt", label), (tag("dd", _prose(text), _advice(advice)) for _, text, advice in group)]
         for label, group in ((k, list(g)) for k, g in groupby(entries, key=lambda e: e[0]))
     ]
     notes = dict.fromkeys(
@@ -48,7 +56,7 @@ def summary(verdict: Verdict | None, headline: Headline | None) -> Markup:
         f"header.card.{verdict.outcome if verdict else 'unknown'}",
         _top(verdict, headline),
         tag("dl", listed) if listed else None,
-        (tag("p.note", note) for note in notes),
+        (tag("p.note", _prose(note)) for note in notes),
     )
 
 
@@ -57,7 +65,7 @@ def _top(verdict: Verdict | None, headline: Headline | None) -> Iterator[Markup]
         yield tag("h1", f"Where {precise(headline.seconds if headline else 0)} went")
         return
     word = verdict.outcome.upper()
-    yield tag("h1", tag("span.badge", word), title(verdict).removeprefix(word))
+    yield tag("h1", tag("span.badge", word), _prose(title(verdict).removeprefix(word)))
     if cause := verdict.cause:
         for evidence in cause.evidence[:QUOTES]:
             place = short_path(evidence.file) + f":{evidence.line}" * bool(evidence.line)
@@ -66,8 +74,13 @@ def _top(verdict: Verdict | None, headline: Headline | None) -> Iterator[Markup]
 
 
 def _advice(text: str) -> Content:
-    parts = (tag("code", part) if at % 2 else part for at, part in enumerate(text.split("`")))
-    return tag("span.do", tag("b", "Do: "), parts) if text else None
+    return tag("span.do", tag("b", "Do: "), _prose(text)) if text else None
+
+
+def _prose(text: str) -> Content:
+    """Masked as a whole first, since a backtick may part a secret from its name."""
+    parts = re.split(r"`([^`]+)`", clean(text))
+    return [tag("code", part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 def _in_order(verdict: Verdict | None) -> list[Finding]:
@@ -173,7 +186,7 @@ def evidence(verdict: Verdict, paths: Sequence[Path]) -> Markup:
         (
             tag(
                 "details.card.finding",
-                tag("summary", tag("span.role", _ROLES[finding.role]), finding.summary),
+                tag("summary", tag("span.role", _ROLES[finding.role]), _prose(finding.summary)),
                 (excerpt(quote, found.get(quote)) for quote in finding.evidence[:QUOTES]),
                 open="" if finding is findings[0] else None,
             )

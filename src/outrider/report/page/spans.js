@@ -35,9 +35,11 @@ byId("tall").style.height = `${fullHeight}px`;
 function hatching(pen, colour) {
   const tile = Object.assign(document.createElement("canvas"), { width: 6, height: 6 });
   const brush = tile.getContext("2d");
-  brush.fillStyle = colours.well;
+  brush.fillStyle = colours.card;
   brush.fillRect(0, 0, 6, 6);
-  Object.assign(brush, { strokeStyle: colour, globalAlpha: 0.45 });
+  Object.assign(brush, { fillStyle: colour, strokeStyle: colour, globalAlpha: 0.18 });
+  brush.fillRect(0, 0, 6, 6);
+  brush.globalAlpha = 0.3;
   brush.stroke(new Path2D("M-1 7L7 -1M-1 1L1 -1M5 7L7 5"));
   return pen.createPattern(tile, "repeat");
 }
@@ -46,22 +48,23 @@ function drawRow(pen, row, y) {
   const { flat, starts, ends } = row;
   const height = row.height > 3 ? row.height - 1 : Math.max(row.height, 1);
   const right = view.left + view.width;
+  let painted = null; // Changing the pen costs more than drawing with it.
   for (let at = search(ends, view.from); starts[at] <= view.to; ) {
     const number = flat[4 * at + 2];
     const [name, family, kind] = data.kinds[number];
     const x = Math.max(toX(starts[at]), view.left);
     const width = Math.min(toX(ends[at]), right) - x;
     const drawn = width > 3 ? width - 1 : Math.max(width, 1);
-    pen.globalAlpha = picked.matches && !picked.matches[number] ? 0.2 : 1;
-    pen.fillStyle = colours.kinds[kind] ?? colours.fills[family % HUES.length];
-    if (starts[at] === ends[at]) pen.fillStyle = colours.muted;
+    const fill = colours.kinds[kind] ?? colours.fills[family % PALE.length];
+    if (picked.matches) pen.globalAlpha = picked.matches[number] ? 1 : 0.2;
+    if (fill !== painted) pen.fillStyle = painted = fill;
     pen.fillRect(x, y, drawn, height);
     if (kind === "open" || kind === "raised") {
-      pen.fillStyle = colours.red;
+      pen.fillStyle = painted = colours.red;
       pen.fillRect(x + Math.max(drawn - 2, 0), y, 2, height);
     }
     if (width > 34 && row.height === ROW) {
-      pen.fillStyle = colours.text;
+      pen.fillStyle = painted = colours.text;
       const timed = `${name}  ${spell(ends[at] - starts[at])}`;
       write(pen, width > timed.length * 7 ? timed : name, x + 5, y + ROW / 2, width - 10);
     }
@@ -76,6 +79,7 @@ function drawSpans() {
   const grey = hatching(pen, colours.muted), red = hatching(pen, colours.red);
   const gap = hatching(pen, colours.amber);
   colours.kinds = { wait: grey, silence: grey, gap, open: red, raised: red, life: colours.rule };
+  colours.kinds.mark = colours.muted;
   let line = -1, lane = null;
   for (const row of rows) {
     const y = row.top - scrolled;

@@ -6,7 +6,12 @@ const data = JSON.parse(byId("data").textContent);
 const view = { from: 0, to: data.length, left: 0, width: 1, cursor: null };
 const painters = [];
 const FONT = "12px system-ui, sans-serif";
-const HUES = [255, 165, 305, 75, 205, 350, 130, 280, 45, 230];
+// The same ten hues at four levels of lightness: fills and lines, on light and on dark.
+const palette = (codes) => codes.split(" ").map((code) => `#${code}`);
+const PALE = palette("a5ceff 95ddbd d7bdf8 e8c58b 84dbe5 f6b4d2 b8d69c bfc5ff faba9d 8fd5f8");
+const DEEP = palette("335c8f 0c6b4d 674c85 765406 006974 824362 496527 51548f 86482a 006486");
+const STRONG = palette("3475c4 008d5f 885cb5 9f6800 008a9b af4d80 588418 6668c4 b55422 0081b6");
+const BRIGHT = palette("76b4ff 4fcb9c c49bf3 dca744 00c8d8 ee8dbd 96c166 a1a7ff f59569 43c0f3");
 const MARGIN = 12;
 let colours;
 
@@ -17,18 +22,17 @@ const toTime = (x) => view.from + ((x - view.left) / view.width) * (view.to - vi
 function readColours() {
   const probe = document.body.appendChild(document.createElement("i"));
   colours = {};
-  for (const name of ["card", "well", "rule", "text", "muted", "red", "amber"]) {
+  for (const name of ["card", "rule", "text", "muted", "red", "amber"]) {
     probe.style.color = `var(--${name})`;
     colours[name] = getComputedStyle(probe).color;
   }
   probe.remove();
   colours.dark = parseInt(colours.card.slice(4)) < 128;
-  colours.fills = HUES.map((hue) => `oklch(${colours.dark ? "0.48 0.1" : "0.83 0.09"} ${hue})`);
-  colours.lines = HUES.map((hue) => `oklch(${colours.dark ? "0.76 0.13" : "0.56 0.14"} ${hue})`);
+  [colours.fills, colours.lines] = colours.dark ? [DEEP, BRIGHT] : [PALE, STRONG];
 }
 
 // Microseconds, with as many digits as tell two times `step` apart.
-function spell(time, step = time / 100) {
+function spell(time, step = time < 6e8 ? Math.min(time / 100, 1e5) : time / 100) {
   if (time < 0) return `-${spell(-time, Math.abs(step))}`;
   if (time === 0) return "0";
   const digits = (unit) => clamp(Math.ceil(-Math.log10(step / unit) - 1e-9), 0, 6);

@@ -1,5 +1,7 @@
 """The phase format, schema 1: `t0`, `t_end`, and a flat list of `phases`."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from outrider.errors import OutriderError
@@ -7,26 +9,28 @@ from outrider.record.spans import LATEST, NO_EXTRA, Span, Track, whole_number
 from outrider.timeline.trace import Trace, close_open
 
 SCHEMA = 1
-TRACK_EXTRAS = ("rank", "thread", "attempt", "host", "parent_pid", "title")
+TRACK_EXTRAS = ("rank", "thread", "attempt", "parent_pid", "title")
 """What the format has no key for. An export keeps it in `extra`, under `track`."""
 
 
 def read_phases(document: dict[str, Any], name: str) -> Trace:
-    if document.get("schema", SCHEMA) != SCHEMA:
+    if whole_number(document.get("schema", SCHEMA)) != SCHEMA:
         raise OutriderError(
             f"{name} has schema {document['schema']!r:.40}, and this release reads {SCHEMA}",
             "Upgrade Outrider, or write schema 1.",
         )
     tracks: dict[tuple[object, ...], Track] = {}
     spans: list[Span] = []
+    place = name
     try:
         first, last = (_time(document, key) for key in ("t0", "t_end"))
+        place = ""
         for phase in document["phases"]:
             spans.append(_span(phase, tracks))
     except (TypeError, ValueError) as error:
         raise OutriderError(
-            f"{name}, after {len(spans):,} phases: {error}",
-            "Each phase needs a `name`, and a `start` and an `end` in seconds.",
+            f"{place or f'{name}, phase {len(spans) + 1:,}'}: {error}",
+            "Each phase needs a `name`, a `start` and an `end`, and all times are in seconds.",
         ) from None
     if first is not None and last is not None and last < first:
         raise OutriderError(f"{name}: `t_end` is before `t0`", "Mend or remove the two keys.")
@@ -37,41 +41,49 @@ def read_phases(document: dict[str, Any], name: str) -> Trace:
     trace.start = trace.start if first is None else first
     trace.end = max(trace.end if last is None else last, trace.start)
     close_open(trace.spans, trace.end)
+    for span in trace.spans:
+        if span.start < trace.start or span.end > trace.end:
+            span.start, span.end = max(span.start, trace.start), min(span.end, trace.end)
     return trace
 
 
 def _span(phase: Any, tracks: dict[tuple[object, ...], Track]) -> Span:
     if type(phase) is not dict or type(phase.get("name")) is not str:
-        raise ValueError("the next has no `name`")
+        raise ValueError("it has no `name`")
     get = phase.get
-    start, end, extra = _time(phase, "start"), _time(phase, "end"), get("extra")
+    start, end, extra = get("start"), get("end"), get("extra")
+    if type(extra) is not dict:
+        extra = {}
+    more = extra.pop("track") if type(extra.get("track")) is dict else NO_EXTRA
+    if not (type(start) is type(end) is float and 0 <= start <= end < LATEST):
+        start, end = _unusual_times(phase, extra)
+    key = (get("pid"), get("stage_id"), get("replica_id"), get("role"), *more.items())
+    if (track := tracks.get(key)) is None:
+        track = tracks[key] = _track(phase, more)
+    return Span(phase["name"], start, end, track, extra or NO_EXTRA)
+
+
+def _unusual_times(phase: dict[str, Any], extra: dict[str, Any]) -> tuple[float, float]:
+    start, end = _time(phase, "start"), _time(phase, "end")
     if start is None:
-        raise ValueError("the next has no `start`")
-    extra = extra if extra and type(extra) is dict else NO_EXTRA
+        raise ValueError("it has no `start`")
     if end is None and (length := _time(phase, "dur_s")) is not None:
         end = start + length
     if end is None:
-        end, extra = start, {**extra, "open": True}
-    more = {}
-    if type(extra) is dict and type(extra.get("track")) is dict:
-        more = extra.pop("track")
-    key = (get("pid"), get("stage_id"), get("replica_id"), get("role"), *more.items())
-    if key not in tracks:
-        tracks[key] = _track(phase, more)
-    return Span(phase["name"], start, end if end > start else start, tracks[key], extra)
+        end, extra["open"] = start, True
+    return start, max(start, end)
 
 
-def _track(phase: dict[str, Any], more: dict[str, Any]) -> Track:
+def _track(phase: dict[str, Any], more: Mapping[str, Any]) -> Track:
     stage, role = phase.get("stage_id"), phase.get("role")
     return Track(
         pid=whole_number(phase.get("pid")) or None,
-        stage=None if stage is None else str(stage),
+        stage=None if stage is None else f"{stage:g}" if type(stage) is float else str(stage),
         replica=whole_number(phase.get("replica_id")),
         role=str(role) if role else None,
         rank=whole_number(more.get("rank")),
         thread=str(more.get("thread", "")),
         attempt=whole_number(more.get("attempt")) or 0,
-        host=str(more.get("host", "")),
         parent_pid=whole_number(more.get("parent_pid")),
         title=str(more.get("title", "")),
     )
@@ -81,6 +93,7 @@ def _time(fields: dict[str, Any], key: str) -> float | None:
     value = fields.get(key)
     if value is None:
         return None
-    if type(value) not in (float, int) or not -LATEST < value < LATEST:
-        raise ValueError(f"`{key}` is {value!r:.40}, which is no time in seconds")
-    return float(value)
+    with suppress(TypeError, ValueError, OverflowError):
+        if -LATEST < float(value) < LATEST:
+            return float(value)
+    raise ValueError(f"`{key}` is {value!r:.40}, which is no time in seconds")

@@ -1,6 +1,6 @@
 """Run folders of `run` and `flow`, and folders recorded through `OUTRIDER_TRACE` alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ def read_run(run: Run) -> Trace:
     for attempt in attempts:
         spans += _attempt_spans(run, attempt, files[attempt], end)
     trace = Trace(run.header.get("kind", "run"), spans, start, end, samples=samples)
+    trace.start = min([start, *[span.start for span in spans]])
     trace.end = max([end, *[span.end for span in spans]])
     trace.outcome = run.end["outcome"] if run.end else "running" if run.live else "unknown"
     trace.preloaded = any(span.extra.get("preloaded") for span in spans if span.extra)
@@ -103,13 +104,16 @@ def _launcher_spans(events: list[Event]) -> list[Span]:
         else:
             track = tracks.setdefault(tuple(map(event.get, _PLACE)), _track(event))
             spans.append(_span(event, event["name"], track))
+    sizes = Counter(step for step, _ in jobs)
     for (step, item), parts in jobs.items():
         track = Track(title=step, thread=item)
         inner = [_span(e, "running" if e["name"] == step else e["name"], track) for e in parts]
         for span in inner:
             span.extra = {**span.extra, "item": item}
         first, last = min(s.start for s in inner), max(s.end for s in inner)
-        spans += [Span(step, first, last, track, {"item": item}), *inner]
+        alone = sizes[step] == 1 and [span.name for span in inner] == ["running"]
+        spans.append(Span(step, first, last, track, inner[0].extra if alone else {"item": item}))
+        spans += [] if alone else inner
     return spans
 
 

@@ -1,0 +1,68 @@
+"""Run folders with what one quiet machine does not produce: skewed clocks, stages, restarts."""
+
+import pytest
+from pytest import approx
+from timeline.traces import outline, points, record
+
+from outrider.record.reader import spans_name
+from outrider.record.writer import Recorder
+from outrider.timeline.analysis import Timeline
+from outrider.timeline.headline import open_phases
+from outrider.timeline.sources import load
+
+
+@pytest.fixture
+def run(tmp_path):
+    recorder = Recorder("run", ["serve"], tmp_path / "run")
+    yield recorder
+    recorder.close()
+
+
+def live(run, rank, spawned, ended, attempt=0, ready=None, **place):
+    who, zero = {"attempt": attempt, "name": f"rank-{rank}", "rank": rank}, run.started
+    run.event("start", t=zero + spawned, spawned=zero + spawned, pid=100 + rank, **who, **place)
+    if ready:
+        run.event("ready", t=zero + ready, **who)
+    run.event("exit", t=zero + ended, status=0, **who)
+
+
+def test_another_nodes_clock_is_set_right(run):
+    run.event("node", node=1, offset=1000)
+    live(run, 3, 1, 9)
+    run.event("end", t=run.started + 10, status=1, outcome="failed")
+    folder = run.path / spans_name(0) / "node-1"
+    folder.mkdir(parents=True)
+    program = f"""
+        import outrider.worker.spans as spans
+        spans.note("load", {run.started} + 1002, {run.started} + 1004)
+        spans.time = lambda: {run.started} + 1005
+        outrider.phase("train").__enter__()
+    """
+    record(folder, program, RANK="3")
+    timeline = Timeline(load([run.path]))
+    assert outline(timeline) == ["rank:1", " load:1", " train:1"]
+    times = [time - run.started for row in timeline.rows for time in (row.start, row.end)]
+    assert times == approx([1, 9, 2, 4, 5, 9])
+    assert open_phases(run.read(), 0) == {3: ["train"]}
+
+
+def test_a_stage_lasts_until_it_is_ready(run):
+    live(run, 0, 0, 100, ready=20, stage="talker")
+    live(run, 1, 20, 100, ready=30, stage="voice")
+    run.span("waiting for talker", run.started, run.started + 20, stage="voice", rank=1, wait=True)
+    run.event("end", t=run.started + 100, status=0, outcome="succeeded")
+    trace = load([run.path])
+    trace.cut_at("ready")
+    timeline = Timeline(trace)
+    assert (trace.seconds, timeline.saving) == approx((30, 10))
+    assert "dependency" in points(timeline)["in-turn"].advice
+
+
+def test_attempts_stay_apart(run):
+    for attempt in (0, 1):
+        run.event("attempt", attempt=attempt)
+        for rank in (0, 1):
+            live(run, rank, 10 * attempt, 10 * attempt + 5, attempt)
+    run.event("end", t=run.started + 15, status=0, outcome="succeeded")
+    rows = Timeline(load([run.path])).rows
+    assert [(row.label, len(row.spans)) for row in rows] == [("rank", 2), ("rank [attempt 1]", 2)]
