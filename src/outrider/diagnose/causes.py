@@ -1,220 +1,173 @@
-"""Which event came first and was not survived: the one causal ranking.
+"""How a log ends: which events form its final failure, if it has one.
 
-A failure is a cascade of events with no work between them. The last cascade that a log holds is
-how the job ended, and its cause is the earliest event of the strongest sort in it.
+A failure is a cascade of events with no work between them. Proofs (a death, a launcher's or a
+scheduler's word) show that one happened. The last cascade that the job did not get past is how it
+ended; `strength` then picks the cause within it.
 """
 
 import re
 from dataclasses import dataclass, field
-from enum import IntEnum
 
+from outrider.diagnose.aftermath import FAR, MUCH_WORK, NEAR, SOME_WORK, Aftermath
 from outrider.diagnose.events import TROUBLE, Event
 from outrider.diagnose.reading import Reading
+from outrider.diagnose.strength import Strength, rank
 
-SOME_WORK = 3
-"""Lines of progress that show that a logged error was survived."""
-MUCH_WORK, MUCH_OUTPUT = 12, 24 << 10
-"""After a death, other ranks and flushed buffers still print some progress: this is more."""
-NEAR, FAR = 12, 150
-"""Lines between events that belong together: surely, and possibly."""
-_ABORT = re.compile(r"(?i)abort|sigabrt|-6\b|\b134\b")
-_FROM_OUTSIDE = ("time-limit", "preempted", "cancelled")
-
-
-class Strength(IntEnum):
-    """How well an event explains a failure; the lowest is the best."""
-
-    KILLED = 0
-    DIED = 1
-    STOPPED = 2
-    REPORTED = 3
-    SIGNALLED = 4
-    ECHOED = 5
-    LOGGED = 6
-    SUSPECTED = 7
-    WRAPPED = 8
+_CASCADES_TRIED = 8
+_A_RESULT = re.compile(r"(?i)checkpoint|ckpt|\.pth?\b|model|output|result")
 
 
 @dataclass
 class Ending:
-    """How one log ends."""
-
     reading: Reading
     events: list[Event]
     cascade: list[Event] = field(default_factory=list)
     """The events of the final failure, if there is one."""
     ranked: list[tuple[Strength, Event]] = field(default_factory=list)
-    """Those that could be its cause, best first."""
+    """The same, with the best explanation first."""
     proven: bool = False
     """A process died or a launcher says so. Otherwise the log only ends in an error."""
+    went_on: bool = False
+    """Much work follows the failure, so it may not be what ended the job."""
     success: Event | None = None
 
 
 def judge(reading: Reading, events: list[Event], failed: bool | None) -> Ending:
     """`failed` is what the caller knows of the exit status."""
-    ending = Ending(reading, events)
-    if failed is False:
-        return ending
-    trouble = [event for event in events if event.role in TROUBLE]
-    success = next((event for event in reversed(events) if event.role == "success"), None)
-    proofs = _last_failure(reading, events)
-    if proofs and not failed and _recovered(reading, proofs, success):
-        trouble, proofs = [event for event in trouble if event.start > proofs[-1].end], []
-    if proofs:
-        ending.proven = True
-        ending.cascade = _lead_up(reading, trouble, proofs[0]) + [
-            event for event in trouble if event.start >= proofs[0].start
-        ]
-    else:
-        if success and not failed:
-            trouble = [event for event in trouble if event.start > success.start]
-        ending.cascade = _lead_up(reading, trouble, None)
-        if not failed and not any(_ends_badly(reading, e, ending, success) for e in ending.cascade):
-            ending.cascade = []
-    if not ending.cascade and success:
-        ending.success = (
-            success if reading.work_between(success.end, reading.size) < MUCH_WORK else None
-        )
-    ranked = [
-        (_strength(reading, event, ending.cascade, proofs), event) for event in ending.cascade
-    ]
-    ending.ranked = sorted(ranked, key=lambda pair: _order(pair[0], pair[1], proofs))
+    ending, after = Ending(reading, events), Aftermath(reading, events)
+    if failed is not False:
+        _find_failure(ending, after, known=bool(failed))
+    reading.tail = None  # A job can have thousands of files.
     return ending
 
 
-def _proves_failure(event: Event) -> bool:
-    if event.role == "wrapper":
-        return event.died or not event.stacked
-    return event.role == "fatal" or (event.died and event.role in TROUBLE)
+def _find_failure(ending: Ending, after: Aftermath, *, known: bool) -> None:
+    size, events = ending.reading.size, ending.events
+    trouble = [event for event in events if event.role in TROUBLE]
+    success = _success(after)
+    cascades = _last_run(after)
+    if cascades and (known or not _recovered(after, cascades[-1], success)):
+        ending.proven, ending.went_on = True, after.went_on(cascades[-1][-1].end, size)
+        proofs: list[Event] = []
+        # A workflow finishes its other tasks first, so its last word can be far from the fault.
+        for earlier in cascades[: -_CASCADES_TRIED - 1 : -1]:
+            proofs = earlier + proofs
+            later = [event for event in trouble if event.start >= proofs[0].start]
+            ending.cascade = _lead_up(after, trouble, proofs[0].start) + later
+            ending.ranked = rank(ending.cascade, proofs, after)
+            if ending.ranked[0][0] < Strength.SUSPECTED:
+                break
+        return
+    start = cascades[-1][-1].end if cascades else -1
+    if success and not known:
+        start = max(start, success.start)
+    cascade = _lead_up(after, [event for event in trouble if event.start > start], size)
+    if known or any(_is_last_word(after, event, cascade, success) for event in cascade[-FAR:]):
+        ending.cascade, ending.ranked = cascade, rank(cascade, [], after)
+    elif success and after.work(success.end, size) < MUCH_WORK:
+        ending.success = success
 
 
-def _last_failure(reading: Reading, events: list[Event]) -> list[Event]:
-    """The last run of proofs of failure with no real work, and no new start, between them."""
-    proofs: list[Event] = []
-    restarted, line = False, 0
-    for event in events:
-        restarted |= event.role == "start" or (event.role in TROUBLE and event.first - line > FAR)
-        line = max(line, event.last) if event.role in TROUBLE else line
-        if not _proves_failure(event):
-            continue
-        # A later step that misses its input often misses what the failed one should have made.
-        own_story = event.role == "error" and event.kind != "input"
-        if proofs and (_went_on(reading, proofs[-1], event.start) or (restarted and own_story)):
-            proofs = []
-        proofs.append(event)
-        restarted = False
-    return proofs
+def _success(after: Aftermath) -> Event | None:
+    """The last word of success. A framework's own outweighs a vague one that just follows it."""
+    said = [event for event in after.events if event.role == "success"]
+    sure = next((event for event in reversed(said) if event.specific), None)
+    if sure and after.work(sure.end, said[-1].start) < MUCH_WORK:
+        return sure
+    return said[-1] if said else None
 
 
-def _went_on(reading: Reading, event: Event, until: int) -> bool:
-    return reading.work_between(event.end, until) >= MUCH_WORK and until - event.end > MUCH_OUTPUT
+def _last_run(after: Aftermath) -> list[list[Event]]:
+    """The proofs of the file's last failed run, split where the job went on between them."""
+    cascades: list[list[Event]] = []
+    for event in (event for event in after.events if event.proves_failure):
+        if not cascades or _is_new_run(after, cascades[-1], event):
+            cascades = [[event]]
+        elif _is_new_failure(after, cascades[-1][-1], event):
+            cascades.append([event])
+        else:
+            cascades[-1].append(event)
+    return cascades
 
 
-def _recovered(reading: Reading, proofs: list[Event], success: Event | None) -> bool:
-    last = proofs[-1]
+def _is_new_run(after: Aftermath, proofs: list[Event], event: Event) -> bool:
+    between = proofs[-1].end, event.start
+    if event.first - proofs[-1].last <= 1:
+        return False
+    if proofs[-1].stops and after.printed(NEAR, *between):
+        return True
+    # A later step that lacks a result lacks it because of the step that failed.
+    if event.kind == "input" and _A_RESULT.search(event.text) and not after.went_on(*between):
+        return False
+    own_story = event.role in ("error", "fatal") or after.printed(NEAR, *between)
+    return own_story and after.restarted(*between)
+
+
+def _is_new_failure(after: Aftermath, previous: Event, event: Event) -> bool:
+    between = previous.end, event.start
+    own_story = event.stops or (event.role == "error" and event.kind != "input")
+    return after.went_on(*between) or (own_story and after.printed(FAR, *between))
+
+
+def _recovered(after: Aftermath, proofs: list[Event], success: Event | None) -> bool:
+    """Whether the job, or a later run in the same file, got past these proofs."""
+    end, size = proofs[-1].end, after.reading.size
     died = any(event.died or event.role == "fatal" for event in proofs)
-    if success and success.start > last.start:
-        worked = reading.work_between(last.end, success.end) >= SOME_WORK
-        return (worked or not died) if success.specific else worked and not died
-    if success and success.specific and all(event.kind == "cancelled" for event in proofs):
-        return reading.work_between(success.end, last.start) == 0
-    return not died and _went_on(reading, last, reading.size)
+    much = after.went_on(end, size) or after.printed(FAR, end, size)
+    some = after.work(end, size) >= SOME_WORK
+    if success and success.start > end:
+        worked = after.work(end, success.end) >= SOME_WORK
+        if much or (worked or not died if success.specific else worked and not died):
+            return True
+    elif success and success.specific and all(event.kind == "cancelled" for event in proofs):
+        return not after.work(success.end, proofs[0].start)  # Idle workers being let go.
+    if (much or (some and after.printed(NEAR, end, size))) and after.restarted(end, size):
+        return True
+    stopped = any(event.kind == "cancelled" or event.stops for event in proofs)
+    return (much and stopped) or (not died and after.went_on(end, size))
 
 
-def _lead_up(reading: Reading, trouble: list[Event], proof: Event | None) -> list[Event]:
-    """The events before the first proof, or before the log's end, that no work follows."""
-    until, line = (proof.start, proof.first) if proof else (reading.size, reading.lines)
+def _lead_up(after: Aftermath, trouble: list[Event], until: int) -> list[Event]:
+    """The events before a place that no work, and not much else, separates from it."""
     found: list[Event] = []
+    reached = until
     for event in reversed([event for event in trouble if event.start < until]):
-        worked = reading.work_between(event.end, until) >= SOME_WORK
-        if worked or (line - event.last > FAR and not event.specific) or _proves_failure(event):
+        if event.proves_failure or after.work(event.end, until) >= SOME_WORK:
+            break
+        if event.role == "hint" and not event.specific:
+            found += [] if after.printed(NEAR, event.end, reached) else [event]
+            continue
+        if after.printed(FAR, event.end, reached):
+            break
+        if event.stacked and after.restarted(event.end, reached):
             break
         found.append(event)
-        line = event.first
+        reached = event.start
     return found[::-1]
 
 
-def _ends_badly(reading: Reading, event: Event, ending: Ending, success: Event | None) -> bool:
-    """Whether an event that nothing confirms shows a failure, by being the log's last word."""
+def _is_last_word(
+    after: Aftermath, event: Event, cascade: list[Event], success: Event | None
+) -> bool:
+    """Whether an event that nothing confirms shows a failure, because nothing follows it."""
+    rest = event.end, after.reading.size
     if event.role == "stuck":
-        return reading.lines - event.last <= FAR and not success
-    after = [other for other in ending.events if other.start > event.start]
-    covered = sum(other.last - other.first + 1 for other in after if other.role in TROUBLE)
-    remaining = reading.last_words[0] - event.last - covered
-    if reading.work_between(event.end, reading.size) > event.stacked:
+        return not success
+    if after.work(*rest) > event.stacked or _is_shutting_down(after, event):
         return False
     if event.role == "echo":
-        return event.kind == "collective" and remaining <= NEAR and not success
-    if (
-        event.role != "error"
-        or event.level == "W"
-        or (event.level in ("D", "I") and event.count < 2 and not event.stacked)
-    ):
+        final = event.kind == "collective" or (event.kind == "cancelled" and not event.stacked)
+        return final and not success and not after.printed(NEAR, *rest)
+    if event.role != "error" or event.level == "W":
         return False
+    again = sum(other.count for other in cascade if other.text == event.text) > 2
+    retried = any(other.role == "retry" and other.start > event.start for other in cascade)
     if event.stacked:
-        return remaining <= (NEAR if success else 3 * NEAR)
-    return not success and remaining <= (NEAR if event.specific else 2)
-
-
-def _strength(
-    reading: Reading, event: Event, cascade: list[Event], proofs: list[Event]
-) -> Strength:
-    stop = next((e for e in proofs if e.role == "fatal" and e.kind in _FROM_OUTSIDE), None)
-    if event.role == "fatal":
-        if event.kind not in _FROM_OUTSIDE:
-            return Strength.KILLED
-        follows = any(_caused_the_stop(proof, event) for proof in proofs)
-        return Strength.WRAPPED if follows else Strength.STOPPED
-    if event.role == "error":
-        if stop and event.start > stop.start and stop is proofs[0]:
-            return Strength.ECHOED
-        if event.died or event.quoted:
-            return Strength.DIED
-        if event.stacked or (event.specific and event.level not in ("D", "I", "W")):
-            close = proofs and _leads_to(event, cascade, proofs[0])
-            if close and event.stacked and proofs[0] is not stop:
-                return Strength.DIED
-            return (
-                Strength.REPORTED
-                if close or not proofs or event.start > proofs[0].start
-                else Strength.LOGGED
-            )
-        return Strength.LOGGED
-    if event.role == "wrapper":
-        # A process that gives up waiting aborts itself, or is killed by its launcher.
-        gave_up = any(
-            e.role == "echo"
-            and e.start < event.start
-            and (e.kind == "collective" or (e.died and _ABORT.search(event.text)))
-            for e in cascade
-        )
-        return Strength.WRAPPED if gave_up or event.kind == "code" else Strength.SIGNALLED
-    if event.role in ("echo", "stuck"):
-        return Strength.ECHOED
-    return Strength.LOGGED if event.role == "retry" else Strength.SUSPECTED
-
-
-def _caused_the_stop(proof: Event, stop: Event) -> bool:
-    """A scheduler also cancels what is left of a job that failed, or that then hung."""
-    if proof.start >= stop.start or proof.role == "fatal":
+        return (again or not retried) and not after.printed(3 if success else NEAR, *rest)
+    if success or retried or event.level in ("D", "I"):
         return False
-    return proof.died or stop.kind == "cancelled" or stop.first - proof.last > NEAR
+    return not after.printed(NEAR // 2 if event.specific else 1, *rest)
 
 
-def _leads_to(event: Event, cascade: list[Event], proof: Event) -> bool:
-    """Whether only other trouble, and a few more lines, lie between an event and the proof."""
-    line = event.last
-    for other in cascade:
-        if event.start < other.start <= proof.start:
-            if other.first - line > (NEAR if proof.role == "error" else FAR):
-                return False
-            line = max(line, other.last)
-    return event.start < proof.start
-
-
-def _order(strength: Strength, event: Event, proofs: list[Event]) -> tuple[int, int, int]:
-    """Among strong events the first wins. Among vague ones, the one nearest the failure."""
-    if strength in (Strength.LOGGED, Strength.SUSPECTED) and proofs:
-        distance = abs(proofs[0].first - event.last)
-        return strength, distance // NEAR - event.quoted * FAR, event.start
-    return strength, not (event.died or event.stacked or event.specific), event.start
+def _is_shutting_down(after: Aftermath, event: Event) -> bool:
+    return any(e.role == "teardown" and 0 < event.first - e.last <= NEAR for e in after.events)

@@ -17,12 +17,14 @@ def fold(events: list[Event]) -> list[Event]:
     """The last chain of each writer."""
     for event in _without_parts(events):
         chain = latest.get(event.writer)
+        if chain and event.thrown and _opens(chain[-1], event):
+            event.thrown.link = "inner"
         linked = event.stacked and event.thrown and event.thrown.link
         if chain and linked and event.first - chain[-1].last < _LINK_REACH:
             chain.append(event)
             continue
         chains.append([event])
-        if event.stacked:
+        if event.stacked or (event.thrown and event.thrown.opens):
             latest[event.writer] = chains[-1]
     folded: list[Event] = []
     for chain in chains:
@@ -35,6 +37,11 @@ def fold(events: list[Event]) -> list[Event]:
                 event = replace(event, role="noise", died=False, match=None)
         folded.append(event)
     return folded
+
+
+def _opens(outer: Event, event: Event) -> bool:
+    """Whether one exception's message is another one's traceback."""
+    return bool(outer.thrown and outer.thrown.opens) and event.first <= outer.last + 2
 
 
 def _without_parts(events: list[Event]) -> list[Event]:
@@ -88,7 +95,7 @@ def _root(chain: list[Event]) -> Event:
         end=chain[-1].end,
         last=chain[-1].last,
         died=any(event.died for event in chain),
-        quoted=any(event.quoted for event in chain),
+        quoted=chain[0].quoted or chain[-1].quoted,
         count=min(event.count for event in chain),
     )
 
@@ -98,6 +105,8 @@ def _is_deeper(later: Event, root: Event) -> bool:
         return False
     if later.role not in TROUBLE or root.role not in TROUBLE:
         return root.role not in TROUBLE and (later.died or later.role not in TROUBLE)
+    if root.role == "retry" and not later.died:
+        return False
     if "wrapper" in (later.role, root.role):
         vague = not root.specific and (
             not root.thrown.message or _EXPECTED.search(root.thrown.name)

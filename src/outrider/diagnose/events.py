@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from outrider.diagnose.library import HEADER, NAMED, Library
 from outrider.diagnose.signature import Match, best
 from outrider.diagnose.verdict import Kind
+from outrider.logs.blocks import Content
 from outrider.logs.prefixes import Line, peel
 from outrider.logs.stamps import Stamp, last_stamp
 from outrider.logs.tracebacks import Thrown, is_quoted_code, read_thrown, stack_end
@@ -42,8 +43,8 @@ class Event:
     count: int = 1
     died: bool = False
     """A process or a task ended of it."""
-    quoted: bool = False
-    """A workflow engine shows it as the output of a failed task."""
+    quoted: Content | None = None
+    """The part of a workflow engine's report of a failed task that it is in."""
 
     @property
     def specific(self) -> bool:
@@ -59,12 +60,19 @@ class Event:
         return self.role == "echo" or (self.role == "stuck" and self.kind == "collective")
 
     @property
-    def known_kind(self) -> Kind | None:
-        return self.match.signature.kind if self.match else None
+    def proves_failure(self) -> bool:
+        if self.role == "wrapper":
+            return self.died or not self.stacked
+        return self.role == "fatal" or (self.died and self.role in TROUBLE)
+
+    @property
+    def stops(self) -> bool:
+        """The scheduler ended the job, for no fault that it saw in it."""
+        return self.role == "fatal" and self.kind in ("time-limit", "preempted", "cancelled")
 
     @property
     def kind(self) -> Kind:
-        return self.known_kind or "code"
+        return (self.match.signature.kind if self.match else None) or "code"
 
 
 def read_event(
@@ -119,7 +127,11 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
     event.start = thrown.start
     event.end = stack_end(window, thrown.details[-1][0] if thrown.details else event.end)
     event.first, event.last = window.number(event.start), window.number(event.end)
-    if event.role == "wrapper" and (inner := list(_INNER.finditer(thrown.message))):
+    if (
+        event.role == "wrapper"
+        and not thrown.opens
+        and (inner := list(_INNER.finditer(thrown.message)))
+    ):
         rest = thrown.message[inner[-1].start() :]
         match = library.classify(rest)
         if not match or match.role in ("error", "hint", "echo"):
@@ -139,10 +151,13 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
         if event.role not in ("noise", "retry") and (
             explains or (announced and not event.specific)
         ):
-            event.line, event.text = window.number(at), text
+            if explains or not thrown.message:
+                event.line, event.text = window.number(at), text
+            else:
+                event.text = f"{event.text} {text}"
             if explains or (match and match.role in ("error", "hint") and event.kind == "code"):
                 _restate(event, match)
-            thrown.message = thrown.message or text
+            thrown.message = f"{thrown.message} {text}".strip() if announced else thrown.message
         announced = text.endswith("error:")
 
 

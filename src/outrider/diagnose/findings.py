@@ -60,7 +60,9 @@ def describe(group: list[Event], role: Role) -> Finding:
         )
     echo = event.echoes
     ranks = (
-        [] if echo and role == "cause" else sorted({r for repeat in group for r in repeat.ranks})
+        []
+        if (echo or event.role == "wrapper") and role == "cause"
+        else sorted({r for repeat in group for r in repeat.ranks})
     )
     return Finding(
         event.kind, role, summary, _advice(event), count, ranks, [evidence(event)], echo=echo

@@ -5,13 +5,14 @@ first and last few of them are read closely, and the others are counted.
 """
 
 import re
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from outrider.diagnose.events import TROUBLE, Event, read_event
-from outrider.diagnose.library import FIRST_BLOCK, FIRST_STEP, HEADER, SHAPES, Library
+from outrider.diagnose.library import FIRST_BLOCK, FIRST_STEP, HEADER, NAMED, SHAPES, Library
 from outrider.diagnose.reports import apply_block
 from outrider.logs.blocks import read_block
 from outrider.logs.clock import Clock
@@ -42,7 +43,7 @@ class _Effort:
 
 _AT_THE_END = _Effort(matches=3000, repeats=6, lines=80, headers=40)
 _EARLIER = _Effort(matches=100, repeats=1, lines=6, headers=1)
-_TAIL = 16 << 10
+_HEAD, _TAIL = 8 << 10, 16 << 10
 
 
 @dataclass
@@ -58,6 +59,8 @@ class Reading:
     size: int = 0
     lines: int = 0
     last_words: tuple[int, str] = (0, "")
+    head: bytes = b""
+    tail: Window | None = None
 
     def work_between(self, start: int, end: int) -> int:
         return max(0, bisect_left(self.work, end) - bisect_left(self.work, start))
@@ -75,7 +78,9 @@ def read(
         if len(reading.events) > MAX_EVENTS or len(seen) > 4 * MAX_EVENTS:
             del reading.events[MAX_EVENTS // 4 : -MAX_EVENTS // 2]
             seen.clear()
+        reading.head = reading.head or window.data[:_HEAD]
         if window.last:
+            reading.tail = window
             reading.size, reading.lines = window.offset + window.end, window.number(window.end - 1)
             tail = ((at, peel(text).message.strip()) for at, text in window.before(window.end, 50))
             reading.last_words = next(((window.number(at), t) for at, t in tail if t), (0, ""))
@@ -85,8 +90,18 @@ def read(
     return reading
 
 
+def template(line: bytes) -> bytes:
+    return line.translate(None, b"0123456789")
+
+
 def _ends(items: list[int], count: int) -> list[int]:
     return items if len(items) <= 2 * count else items[:count] + items[-count:]
+
+
+def _unnamed(headers: list[int], found: dict[int, list[int]]) -> list[int]:
+    """The tracebacks that no exception with a usual name follows closely."""
+    named = [*found.get(NAMED, []), sys.maxsize]
+    return [at for at in _ends(headers, 20) if named[bisect_left(named, at)] - at > _TAIL]
 
 
 class _WindowReader:
@@ -111,7 +126,9 @@ class _WindowReader:
         work: list[int] = []
         for number, positions in found.items():
             if number == HEADER:
-                headers = _ends(positions, self.effort.headers)
+                headers = _ends(
+                    positions if window.last else _unnamed(positions, found), self.effort.headers
+                )
                 ends = [exception_after(window, at) for at in headers]
                 self._collect(number, [at for at in ends if at is not None], len(window.data))
             elif FIRST_BLOCK <= number < FIRST_STEP:
@@ -142,7 +159,7 @@ class _WindowReader:
                 continue
             start, end = span(at - (data[at] in b"\r\n"))
             if start not in places:
-                new[data[start:end].translate(None, b"0123456789")].append(start)
+                new[template(data[start:end])].append(start)
             places[start].add(number)
         if len(chosen) < len(positions):
             self.unread[start] += len(positions) - len(chosen)

@@ -16,25 +16,28 @@ def apply_block(
 ) -> list[Event]:
     """A script's lines are no events. A failed task's output holds the cause, in any words."""
     start, end = window.offset + block.start, window.offset + block.end
-    inside = [event for event in events if start <= event.end and event.start < end]
+    heading = window.number(block.start - 1)
+    events = [e for e in events if e.line != heading or e.specific or e.thrown]
     if block.content == "script":
         return [event for event in events if not start <= event.start < end]
+    inside = [event for event in events if start <= event.end and event.start < end]
     for event in inside:
-        event.quoted = True
-    if any(event.role in ("error", "fatal", "wrapper", "echo", "hint") for event in inside):
+        event.quoted = block.content
+        if event.role == "hint" and not _SAYS_NOTHING.match(event.text) and not event.level:
+            event.role = "error" if event.kind != "code" or block.content == "reason" else "hint"
+    if any(event.role in ("error", "fatal", "wrapper", "echo") for event in inside):
         return events
-    lines = (
-        window.after(block.start - 1, 1)
-        if block.content == "reason"
-        else window.before(block.end + 1, 8)
-    )
-    for at, text in lines:
+    last = _last_words(file, window, block, library)
+    return sorted([*events, last], key=lambda event: event.end) if last else events
+
+
+def _last_words(file: str, window: Window, block: Block, library: Library) -> Event | None:
+    reason = block.content == "reason"
+    for at, text in window.after(block.start - 1, 1) if reason else window.before(block.end + 1, 8):
         if block.start <= at < block.end and not _SAYS_NOTHING.match(text):
             message, line, place = peel(text).message.strip(), window.number(at), window.offset + at
             match = library.classify(message)
-            if match and match.role not in ("error", "hint"):
-                continue
-            role = "error" if block.content == "reason" else "hint"
-            event = Event(file, line, message, role, match, place, place, line, line, quoted=True)
-            return sorted([*events, event], key=lambda event: event.line)
-    return events
+            if not match or match.role in ("error", "hint"):
+                role, extent = "error" if reason else "hint", (place, place, line, line)
+                return Event(file, line, message, role, match, *extent, quoted=block.content)
+    return None

@@ -7,12 +7,14 @@ from functools import cache
 from pathlib import Path
 
 from outrider.diagnose import library
-from outrider.diagnose.causes import MUCH_WORK, NEAR, Ending, Strength, judge
+from outrider.diagnose.aftermath import MUCH_WORK, NEAR
+from outrider.diagnose.causes import Ending, judge
 from outrider.diagnose.chains import fold
 from outrider.diagnose.events import Event
 from outrider.diagnose.findings import describe, evidence, grouped, identity, quote
 from outrider.diagnose.reading import read
 from outrider.diagnose.slow import RETRY_STORM, slow_findings
+from outrider.diagnose.strength import Strength
 from outrider.diagnose.verdict import Finding, Outcome, Role, Verdict
 from outrider.logs.sources import size_of
 
@@ -102,12 +104,12 @@ def _name_cause(
     endings: list[Ending],
     failed: bool | None,
 ) -> None:
-    strength, event = ranked[0]
+    event = ranked[0][1]
     same = identity(event)
     cause = describe([other for _, other in ranked if identity(other) == same], "cause")
     proven = bool(failed) or any(ending.proven for ending in endings)
     verdict.outcome = "hung" if event.role == "stuck" and not proven else "failed"
-    cause.certain = strength <= Strength.REPORTED or (event.role == "stuck" and not cause.echo)
+    cause.certain = _is_certain(ranked) and not any(ending.went_on for ending in endings)
     steps = (
         _FAILED_STEP.search(other.text) for _, other in sorted(ranked, key=lambda r: r[1].start)
     )
@@ -134,6 +136,17 @@ def _name_cause(
             verdict.notes.append(f"{len(waiting)} ranks report the wait; those named above do not.")
         elif event.role in ("echo", "wrapper"):
             verdict.notes.append(_ELSEWHERE)
+
+
+def _is_certain(ranked: list[tuple[Strength, Event]]) -> bool:
+    strength, event = ranked[0]
+    if strength == Strength.LOGGED:  # The only error, and a launcher confirms it at once.
+        rivals = any(s <= strength and identity(e) != identity(event) for s, e in ranked)
+        confirmed = any(e.role == "wrapper" and 0 < e.first - event.last <= NEAR for _, e in ranked)
+        return confirmed and not rivals and event.role == "error"
+    if strength == Strength.SIGNALLED:
+        return event.kind == "crash" and not event.stacked
+    return strength <= Strength.REPORTED or (event.role == "stuck" and not event.echoes)
 
 
 def _where_it_stops(endings: list[Ending]) -> Iterator[str]:

@@ -102,7 +102,7 @@ class Clock:
     def _search(self, window: Window, track: _Track, stamps: list[Stamp]) -> None:
         stretches = [(-right.since(left), left, right) for left, right in pairwise(stamps)]
         heapq.heapify(stretches)
-        for _ in range(300 if window.last else 24):
+        for _ in range(300 if window.last else 16):
             floor = self.silences[-1].seconds if len(self.silences) == _KEPT else 0
             if not stretches or -stretches[0][0] <= max(
                 SHORTEST_SILENCE_S, floor, track.elapsed / 50

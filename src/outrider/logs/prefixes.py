@@ -17,7 +17,8 @@ _PREFIXES = (
     rf"(?:{_LOGGER} [-|] )?(?:{_LEVELS})"
     rf"(?::{_LOGGER}:| *[-|] (?:{_LOGGER} [-|] )?| +{_LOGGER}(?::| -) |:? |:|$)",
     r"\[(?!Errno|job |step |workflow |container )[^\[\]]{1,100}\](?::| -)? ?",
-    r"^[a-z][a-z._-]{0,40}\d[a-z\d._-]{0,60}: ",  # pdsh's host name
+    r"^[a-z][a-z._-]{0,40}\d[a-z\d._-]{0,60}(?<!error): ",  # pdsh's host name
+    r"^ *\| ",  # An exception group
     r"^: ",  # Py4J
 )
 _PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)}){{0,12}}")

@@ -2,10 +2,13 @@
 
 import re
 from datetime import date
+from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 DAY = 86_400
 _EPOCH = date(1970, 1, 1).toordinal()
+_TRIES = 20
 _NO_YEAR = 2000  # A leap year, so that every day of a log without years exists.
 _MONTHS = b"JanFebMarAprMayJunJulAugSepOctNovDec"
 
@@ -42,7 +45,7 @@ class Stamp(NamedTuple):
 
 def find_stamp(data: bytes, start: int, end: int, style: str | None = None) -> Stamp | None:
     """The first stamp in `data[start:end]`, of one style if that is given."""
-    for _, clock in zip(range(20), _CLOCK.finditer(data, start, end), strict=False):
+    for clock in islice(_CLOCK.finditer(data, start, end), _TRIES):
         stamp = _read(data, clock)
         if stamp and style in (None, stamp.style):
             return stamp
@@ -51,23 +54,40 @@ def find_stamp(data: bytes, start: int, end: int, style: str | None = None) -> S
 
 def last_stamp(data: bytes, start: int, end: int, style: str | None = None) -> Stamp | None:
     """The last stamp in `data[start:end]`, looking back at most 64 kB."""
-    for reach in (1 << 9, 1 << 12, 1 << 16):
-        clocks = list(_CLOCK.finditer(data, max(start, end - reach), end))
-        for clock in clocks[:-21:-1]:
+    for reach in (1 << 8, 1 << 12, 1 << 16):
+        for clock in list(_CLOCK.finditer(data, max(start, end - reach), end))[: -_TRIES - 1 : -1]:
             stamp = _read(data, clock)
             if stamp and style in (None, stamp.style):
                 return stamp
+        if end - reach <= start:
+            break
     return None
 
 
 def _read(data: bytes, clock: re.Match[bytes]) -> Stamp | None:
     at = clock.start() - 2
-    day = _DATE.search(data, max(0, at - 16), at)
+    minute, second, utc, zone_hours, zone_minutes, half, late_year = clock.groups()
+    before = data[max(0, at - 16) : at]
+    day = _day(before[max(0, before.rfind(b"\n")) :], late_year)
+    if day is None:
+        return None
+    seconds, style, period = day
+    hour = int(data[at : at + 2])
+    if half:
+        hour = hour % 12 + (12 if half == b"P" else 0)
+    seconds += hour * 3600 + int(minute) * 60 + float(second.replace(b",", b"."))
+    if zone_hours:
+        seconds -= int(zone_hours) * 3600 + int(zone_hours[:1] + zone_minutes) * 60
+    return Stamp(seconds, "zoned" if (utc or zone_hours) and not period else style, period, at)
+
+
+@lru_cache(maxsize=1024)
+def _day(before: bytes, year: bytes | None) -> tuple[float, str, int] | None:
+    """The midnight, style and period of the date that stands before a time of day."""
+    day = _DATE.search(before)
     if day is None or day.lastgroup is None:
         return None
-    minute, second, utc, zone_hours, zone_minutes, half, late_year = clock.groups()
     style, parts = day.lastgroup, [part for part in day.groups() if part][1:]
-    year: bytes | int | None = late_year
     match style:
         case "iso":
             year, month, number = parts
@@ -86,11 +106,4 @@ def _read(data: bytes, clock: re.Match[bytes]) -> Stamp | None:
         days = date(int(year or _NO_YEAR), int(month), int(number)).toordinal() - _EPOCH
     except ValueError:
         return None
-    hour = int(data[at : at + 2])
-    if half:
-        hour = hour % 12 + (12 if half == b"P" else 0)
-    seconds = days * DAY + hour * 3600 + int(minute) * 60 + float(second.replace(b",", b"."))
-    if zone_hours:
-        seconds -= int(zone_hours) * 3600 + int(zone_hours[:1] + zone_minutes) * 60
-    period = DAY if style == "bare" else 0 if year else 366 * DAY
-    return Stamp(seconds, "zoned" if year and (utc or zone_hours) else style, period, at)
+    return days * DAY, style, DAY if style == "bare" else 0 if year else 366 * DAY

@@ -34,7 +34,7 @@ _ENCLOSING = 2  # CWL's steps, which matter only where no job of theirs is logge
 _RULE = re.compile(r"\n(?:local)?(?:rule|checkpoint) (\S+):")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Step:
     name: str
     start: float

@@ -23,6 +23,8 @@ _ANY_NAME = re.compile(
     r"(?:: ?|$)"
 )
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)(?:, in (\S+))?')
+_ANY_FRAME = re.compile(r'File "|│|^-*> +\d+ |^ +\d+ ')
+_NOTEBOOK = re.compile(r"\w {5,}Traceback \(")
 _JAVA_FRAME = re.compile(r"\s*at [\w$./<>]+ ?\(")
 _TRAILING_FRAMES = re.compile(
     rb"(?:[\r\n]{1,3}+[^\r\n]{0,100}?"
@@ -31,7 +33,8 @@ _TRAILING_FRAMES = re.compile(
 )
 _LIBRARY = re.compile(r"-packages/|/lib(?:64)?/python|^<|\.zip/|\.pyx$")
 _QUOTED_CODE = re.compile(
-    r"""\s*(?:[│|❱]\s|raise |except\b|File "|at [\w$.]+\(|frame #|#|>>> |-+> )"""
+    r"""\s*(?:[│❱]\s|raise |except\b|File "|at [\w$.]+\(|frame #|# |>>> |-+> +\d)"""
+    r"| {2,}\d+ +(?:raise|except|#)"
 )
 _IGNORED = re.compile(
     r"Exception ignored|Logging error|Error in atexit|was never retrieved|_run_finalizers|__del__"
@@ -64,6 +67,8 @@ class Thrown:
     """The innermost frame outside libraries, as `train.py:12`."""
     call: str = ""
     """Without such a frame, the innermost function of the package that defines the exception."""
+    opens: bool = False
+    """Its message goes on with the traceback of another exception."""
     raised: bool = False
     """It comes from a `raise` statement, so its message was written for this case."""
     details: list[tuple[int, str]] = field(default_factory=list)
@@ -73,12 +78,15 @@ class Thrown:
 def exception_after(window: Window, header: int) -> int | None:
     """Where the traceback that starts at `header` names its exception."""
     writer = peel(window.text(*window.span(header))).writer
+    since_frame = 0
     for at, text in window.after(header, 400):
-        if 'File "' in text or (text.startswith("  ") and not text[:6].strip().endswith(":")):
-            continue
-        line = peel(text)
-        if line.writer == writer and _ANY_NAME.match(line.message):
-            return at
+        since_frame = 0 if _ANY_FRAME.search(text) else since_frame + 1
+        if since_frame > 12:
+            break
+        if since_frame and not text.startswith("    "):
+            line = peel(text)
+            if line.writer == writer and _ANY_NAME.match(line.message):
+                return at
     return None
 
 
@@ -91,8 +99,8 @@ def stack_end(window: Window, at: int) -> int:
 
 def is_quoted_code(window: Window, at: int, line: Line) -> bool:
     """Whether the line is source code or a frame that a traceback or warning shows."""
-    if _QUOTED_CODE.match(line.message):
-        return not (line.message.lstrip()[0] == "|" and _NAME.search(line.message))
+    if _QUOTED_CODE.match(line.message) or _NOTEBOOK.search(line.message):
+        return True
     if not line.message.startswith("  ") or re.search(r"^[^\"'#]*[a-z]Error: \S", line.message):
         return False
     above = next(window.before(at, 1), (0, ""))[1]
@@ -133,6 +141,7 @@ def read_thrown(window: Window, at: int, line: Line, ends_traceback: bool) -> Th
 def _with_details(window: Window, at: int, line: Line, thrown: Thrown) -> Thrown:
     """Collect the rest of the message. Java's frames come after it."""
     writer, blanks = line.writer, 0
+    thrown.opens = "Traceback (" in thrown.message
     for position, text in window.after(at, 12):
         following = peel(text)
         message = following.message
@@ -142,6 +151,8 @@ def _with_details(window: Window, at: int, line: Line, thrown: Thrown) -> Thrown
             thrown.fate = "caught" if thrown.fate == "mentioned" else thrown.fate
             break
         blanks += not message
+        said = thrown.details[-1][1] if thrown.details else line.message
+        thrown.opens |= "Traceback (" in message and said.endswith(":")
         new_record = following.prefix and _shape(following.prefix) != _shape(line.prefix)
         if _FRAME.search(message) and thrown.details and thrown.details[-1][1].endswith(":"):
             thrown.fate = "caught" if thrown.fate == "mentioned" else thrown.fate
@@ -194,10 +205,9 @@ def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: b
     thrown.link = next((link for words, link in _LINKS.items() if words in introduction), None)
     if _IGNORED.search(introduction + outermost):
         thrown.fate = "ignored"
-    elif (
-        boxed or _MAIN.match(outermost) or "Error executing job" in introduction
-    ) and heading.level not in ("D", "I", "W"):
-        thrown.fate = "uncaught"
+    elif heading.level not in ("D", "I", "W") and not _NAME.search(heading.message):
+        top = boxed or _MAIN.match(outermost) or _NOTEBOOK.search(heading.message)
+        thrown.fate = "uncaught" if top or "Error executing job" in introduction else "caught"
 
 
 def _header(window: Window, at: int, writer: str) -> tuple[int | None, Line]:

@@ -6,7 +6,7 @@ a line of a JSON record's message, or a line whose own end was lost.
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from outrider.logs.records import unwrap_records
 from outrider.logs.sources import Log, blocks
@@ -15,6 +15,7 @@ SIZE = 2 << 20
 BEHIND, AHEAD = 64 << 10, 16 << 10
 REACH = 2000
 """How far a line is read to each side of a match."""
+_STRIDE = 8 << 10
 
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 _LOST_END = re.compile(
@@ -33,14 +34,15 @@ class Window:
     offset: int
     """Where `data` begins in the whole log."""
     last: bool
-    _counted: tuple[int, int] = field(default=(0, 1))
+    _numbers: list[int]
+    """The line number at each multiple of `_STRIDE`, as far as that has been counted."""
 
     def number(self, at: int) -> int:
-        """The number of the line that holds `at`. Cheap when calls move in small steps."""
-        known, number = self._counted
-        number += self.data.count(b"\n", known, at) - self.data.count(b"\n", at, known)
-        self._counted = at, number
-        return number
+        """The number of the line that holds `at`."""
+        numbers, stride = self._numbers, at // _STRIDE
+        for start in range((len(numbers) - 1) * _STRIDE, stride * _STRIDE, _STRIDE):
+            numbers.append(numbers[-1] + self.data.count(b"\n", start, start + _STRIDE))
+        return numbers[stride] + self.data.count(b"\n", stride * _STRIDE, at)
 
     def span(self, at: int) -> tuple[int, int]:
         """The bounds of the line, or part of a line, that holds `at`."""
@@ -91,13 +93,13 @@ def windows(log: Log, advance: Callable[[int], object] | None = None) -> Iterato
             size -= len(taken[-1])
         data = b"".join([carried, *taken])
         end = _line_start(data, max(start, len(data) - AHEAD))
-        window = Window(data, start, end, offset, False, (0, number))
+        window = Window(data, start, end, offset, False, [number])
         yield window
         kept = _line_start(data, max(0, end - BEHIND))
         carried, start, offset, number = data[kept:], end - kept, offset + kept, window.number(kept)
     if data := b"".join([carried, *pending]):
         data += b"" if data.endswith(b"\n") else b"\n"
-        yield Window(data, start, len(data), offset, True, (0, number))
+        yield Window(data, start, len(data), offset, True, [number])
 
 
 def _line_start(data: bytes, near: int) -> int:

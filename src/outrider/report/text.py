@@ -9,6 +9,7 @@ from typing import TextIO
 from outrider.diagnose.verdict import Evidence, Finding, Verdict
 from outrider.record.duration import duration
 from outrider.record.masking import mask
+from outrider.record.ranks import name_ranks
 
 _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))"
 _COLOURS = {
@@ -103,22 +104,8 @@ def title(verdict: Verdict) -> str:
         return f"{text}: {_NO_CAUSE[verdict.outcome]}" if verdict.outcome in _NO_CAUSE else text
     text += f": {cause.summary}" if cause.certain else f", cause not certain: {cause.summary}"
     if cause.ranks and not re.search(r"\branks? \d", cause.summary):
-        text += f" ({rank_list(cause.ranks)})"
+        text += f" ({name_ranks(cause.ranks)})"
     return text
-
-
-def rank_list(ranks: list[int]) -> str:
-    """`ranks 0-3, 7`"""
-    runs: list[list[int]] = []
-    for rank in sorted(ranks):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    if len(runs) > 6:
-        return f"{len(ranks)} ranks"
-    listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-    return f"rank{'s' * (len(ranks) > 1)} {listed}"
 
 
 class _Places:

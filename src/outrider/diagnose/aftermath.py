@@ -1,0 +1,82 @@
+"""What a job did between two places in its log: work, ordinary output, or a new start."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from outrider.diagnose.events import TROUBLE, Event
+from outrider.diagnose.reading import Reading, template
+from outrider.logs.prefixes import peel
+
+SOME_WORK = 3
+"""Lines of progress that show that a logged error was survived."""
+MUCH_WORK, MUCH_OUTPUT = 12, 24 << 10
+"""After a death, other ranks and flushed buffers still print some progress: this is more."""
+NEAR, FAR = 10, 80
+"""Lines of ordinary output between events that belong together: surely, and possibly."""
+
+_LINES_READ = 1500
+_OPENING_LINES = 40
+# Stacks, reports of failure, and what programs print as they shut down.
+_NOT_ORDINARY = re.compile(
+    r"^(?:\s\s|\t|[^A-Za-z]*$|wandb:|frame #|#\d|at |[│╭╰])|File \"|Traceback|0x[0-9a-f]{8}"
+    r"|rror|ERROR|xception|Warning|[Ff]ail|[Ss]topp|[Ss]hut|[Cc]los(?:ed|ing)|[Cc]lea[rn]"
+    r"|Delet|Remov|[Kk]ill|[Tt]erminat|[Cc]ancel|[Aa]bort|[Ee]xit"
+)
+
+
+class Aftermath:
+    """Places are positions in the log, in bytes."""
+
+    def __init__(self, reading: Reading, events: list[Event]) -> None:
+        self.reading, self.events = reading, events
+        self._banners = [event.start for event in events if event.role == "start"]
+        self._trouble = sorted((e.start, e.end) for e in events if e.role in TROUBLE - {"hint"})
+
+    def work(self, start: int, end: int) -> int:
+        return self.reading.work_between(start, end)
+
+    def went_on(self, start: int, end: int) -> bool:
+        return self.work(start, end) >= MUCH_WORK and end - start > MUCH_OUTPUT
+
+    def printed(self, count: int, start: int, end: int) -> bool:
+        """Whether more than `count` lines of ordinary output lie between."""
+        return any(islice(self._ordinary(start, end), count, None))
+
+    def restarted(self, start: int, end: int) -> bool:
+        """Whether a launcher's banner, or the log's own opening, comes again."""
+        if bisect_left(self._banners, start) < bisect_left(self._banners, end):
+            return True
+        opening = self._opening
+        if not opening:
+            return False
+        again = {template(line.encode()) for _, line in islice(self._lines(start, end), 2 * FAR)}
+        return len(again & opening) >= min(2, len(opening))
+
+    @cached_property
+    def _opening(self) -> set[bytes]:
+        """The lines with which the job began, before any work or any exception."""
+        deaths = (event.start for event in self.events if event.stacked or event.role == "fatal")
+        end = min(next(deaths, self.reading.size), *self.reading.work[:1], self.reading.size)
+        lines = self.reading.head[:end].splitlines()[:_OPENING_LINES]
+        return {shape for line in lines if len((shape := template(line)).strip()) >= 16}
+
+    def _ordinary(self, start: int, end: int) -> Iterator[str]:
+        messages = (peel(line).message for _, line in self._lines(start, end))
+        return (message for message in messages if not _NOT_ORDINARY.search(message, 0, 200))
+
+    def _lines(self, start: int, end: int) -> Iterator[tuple[int, str]]:
+        """The lines outside tracebacks and errors, as far as the log's last part holds them."""
+        tail, left = self.reading.tail, _LINES_READ
+        while tail and left and max(start, tail.offset) < end:
+            index = bisect_right(self._trouble, (start, self.reading.size))
+            start = max(start, tail.offset, self._trouble[index - 1][1] if index else 0)
+            stop, resume = self._trouble[index] if index < len(self._trouble) else (end, end)
+            for at, line in tail.after(min(start, self.reading.size - 1) - tail.offset, left):
+                if at + tail.offset >= min(stop, end):
+                    break
+                left -= 1
+                yield at, line
+            start = max(resume, stop, start + 1)
