@@ -1,6 +1,6 @@
 """Outrider runs distributed jobs, and says why they failed, hung or were slow.
 
-A job's own interpreter imports this file, so it runs on Python 3.9 and loads each name on first use.
+A job's own interpreter imports this file, so it runs on Python 3.9 and loads names on first use.
 """
 
 from __future__ import annotations

@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
         parser = build_parser([name for name in argv[:1] if name in COMMANDS])
-        arguments = parser.parse_args(argv)
+        arguments = parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
         if arguments.subcommand is None:
             parser.print_help()
             return 2

@@ -18,7 +18,7 @@ class Channel:
 
     async def send(self, message: Message) -> None:
         """Queue the message at once, then wait while the other end is far behind."""
-        body = msgpack.packb(message, unicode_errors="surrogateescape")
+        body = self._seal(msgpack.packb(message, unicode_errors="surrogateescape"))
         if self.writer.is_closing():
             raise ConnectionError("the connection is closed")
         self.writer.write(len(body).to_bytes(4, "big") + body)
@@ -32,10 +32,12 @@ class Channel:
             size = int.from_bytes(await self.reader.readexactly(4), "big")
             if size > limit:
                 raise ValueError(f"a message of {size} bytes, past the limit of {limit}")
-            body = await self.reader.readexactly(size)
+            body = self._unseal(await self.reader.readexactly(size))
             message = msgpack.unpackb(body, unicode_errors="surrogateescape")
         except EOFError as error:
             raise ConnectionError("the other end closed the connection") from error
+        except ConnectionError:
+            raise
         except (OSError, ValueError, TypeError) as error:
             raise ConnectionError(str(error) or type(error).__name__) from error
         if not isinstance(message, dict):
@@ -44,3 +46,14 @@ class Channel:
 
     def close(self) -> None:
         self.writer.close()
+
+    def fail(self, why: str) -> None:
+        """Give up on the other end: what waits on this channel raises at once."""
+        self.reader.set_exception(ConnectionError(why))
+        self.writer.transport.abort()
+
+    def _seal(self, body: bytes) -> bytes:
+        return body
+
+    def _unseal(self, body: bytes) -> bytes:
+        return body

@@ -44,7 +44,7 @@ class Run:
     @cached_property
     def header(self) -> Event:
         """The provenance: empty if the launcher died while writing it."""
-        header = next(self._objects(HEADER), {})
+        header = next(self.objects(HEADER), {})
         if header.get("format", FORMAT) != FORMAT:
             raise OutriderError(
                 f"{self.path} has format {header['format']}, and this release reads {FORMAT}",
@@ -55,7 +55,7 @@ class Run:
     @cached_property
     def events(self) -> list[Event]:
         self.header  # noqa: B018 - refuses a newer format
-        return [e for e in self._objects(EVENTS) if "type" in e and "t" in e]
+        return [e for e in self.objects(EVENTS) if "type" in e and "t" in e]
 
     def of_type(self, kind: str, attempt: int | None = None) -> list[Event]:
         return [
@@ -65,7 +65,7 @@ class Run:
         ]
 
     def samples(self) -> Iterator[Event]:
-        return self._objects(SAMPLES)
+        return self.objects(SAMPLES)
 
     @property
     def last_attempt(self) -> int:
@@ -74,6 +74,18 @@ class Run:
     @property
     def end(self) -> Event | None:
         return next(reversed(self.of_type("end")), None)
+
+    @property
+    def open_stall(self) -> Event | None:
+        """The last `stall` event, unless the job has moved on since."""
+        changes = [e for e in self.events if e["type"] in ("stall", "resumed", "attempt")]
+        return changes[-1] if changes and changes[-1]["type"] == "stall" else None
+
+    @property
+    def state(self) -> str:
+        if self.live:
+            return "stalled" if self.open_stall else "running"
+        return str(self.end["outcome"]) if self.end else "cut short"
 
     @property
     def seconds(self) -> float:
@@ -104,7 +116,7 @@ class Run:
         except psutil.Error:
             return False
 
-    def _objects(self, name: str) -> Iterator[Event]:
+    def objects(self, name: str) -> Iterator[Event]:
         """Yield a file's JSON lines. A line that a crash tore is left out."""
         for line in self._lines(name):
             try:

@@ -1,0 +1,94 @@
+"""Why one rank ended, from its exit status and its own output."""
+
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+from outrider.diagnose.verdict import Finding, Kind
+from outrider.record.reader import Event, Run, output_name
+
+_FAULT = "rerun with PYTHONFAULTHANDLER=1 to see the Python line, then suspect its native library"
+_SIGNALS: dict[str, tuple[Kind, str, str]] = {
+    "SIGSEGV": ("crash", "crashed with a segmentation fault", _FAULT),
+    "SIGABRT": ("crash", "aborted", _FAULT),
+    "SIGFPE": ("crash", "crashed on an arithmetic fault", _FAULT),
+    "SIGILL": ("crash", "hit an illegal instruction", "use a build made for this node's CPU"),
+    "SIGBUS": ("crash", "crashed with a bus error", "check that /dev/shm and its disk have room"),
+    "SIGXCPU": ("time-limit", "used up its CPU time", "raise the limit (`ulimit -t`)"),
+    "SIGXFSZ": ("disk", "passed the limit on file size", "raise the limit (`ulimit -f`)"),
+    "SIGINT": ("cancelled", "was interrupted", ""),
+    "SIGTERM": ("preempted", "was told to end from outside", "find what sent it, then rerun"),
+    "SIGKILL": (
+        "crash",
+        "was killed from outside",
+        "the kernel counted no memory kill: look for a user, a scheduler or a daemon like earlyoom",
+    ),
+}
+_SENT_BY_OTHERS = ("SIGTERM", "SIGKILL")
+_OVERRIDES_OUTPUT = (*_SENT_BY_OTHERS, "SIGINT", "SIGXCPU", "SIGXFSZ")
+
+Log = Path | tuple[str, bytes]
+
+
+def logs_of(run: Run, attempt: int, name: str) -> list[Log]:
+    """A process's output files that hold anything, or their tails if the disk was full."""
+    logs: list[Log] = []
+    for stream in ("out", "err"):
+        file = output_name(attempt, name, stream)
+        if file in run.unsaved:
+            logs.append((f"{file} (its end, not saved)", run.unsaved[file]))
+        elif (run.path / file).is_file():
+            logs.append(run.path / file)
+    return logs
+
+
+def cause_in(logs: list[Log], rank: int) -> Finding | None:
+    """What the output of a process that is known to have failed gives as the reason."""
+    if not logs:
+        return None
+    from outrider.diagnose.text import explain_logs
+
+    cause = explain_logs(logs, failed=True).cause
+    return cause and replace(cause, ranks=[rank])
+
+
+def signal_name(status: int) -> str | None:
+    """The signal behind a status, also where a wrapping shell has made it 128+N."""
+    try:
+        return signal.Signals(-status if status < 0 else status - 128).name
+    except ValueError:
+        return None
+
+
+def explain_exit(run: Run, ended: Event) -> Finding:
+    """The reason for an exit with a status other than 0."""
+    rank, status = ended["rank"], ended["status"]
+    if ended.get("oom"):
+        sizes = (s["rss"] for s in run.samples() if s.get("name") == ended["name"])
+        held = f" (last seen at {size / 1e9:.2f} GB)" if (size := [0, *sizes][-1]) > 5e7 else ""
+        summary = f"the kernel killed rank {rank} for lack of memory{held}"
+        advice = "ask for more memory, or use fewer ranks, data-loader workers or cached items"
+        return Finding("host-memory", "cause", summary, advice, ranks=[rank])
+    name = signal_name(status)
+    stated = cause_in(logs_of(run, ended["attempt"], ended["name"]), rank)
+    if name not in _SIGNALS:
+        if stated and status > 0:
+            return stated
+        how = f"was killed by {name or -status}" if status < 0 else f"exited with status {status}"
+        files = output_name(ended["attempt"], ended["name"], "*")
+        advice = f"find where it exits; its output is in the record's {files}"
+        summary = f"rank {rank} {how} and printed no reason"
+        return Finding("code", "cause", summary, advice, ranks=[rank], certain=False)
+    # Whatever a process printed before it was killed, it survived. An abort is its own doing.
+    if stated and name not in _OVERRIDES_OUTPUT and (name == "SIGABRT" or stated.kind == "crash"):
+        return stated
+    kind, what, advice = _SIGNALS[name]
+    summary = f"rank {rank} {what} ({name})"
+    return Finding(
+        kind, "cause", summary, advice, ranks=[rank], certain=name not in _SENT_BY_OTHERS
+    )
+
+
+def is_settled(ended: Event, finding: Finding) -> bool:
+    """Whether this exit explains a failure by itself, so that no other rank need be asked."""
+    return not finding.echo and (finding.certain or signal_name(ended["status"]) is not None)

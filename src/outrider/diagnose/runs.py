@@ -1,0 +1,192 @@
+"""The verdict on a run: what the launcher saw, weighed with what each rank printed."""
+
+import re
+from dataclasses import replace
+
+from outrider.diagnose.exits import cause_in, explain_exit, is_settled, logs_of, signal_name
+from outrider.diagnose.stacks import waits_in
+from outrider.diagnose.stalls import explain_stall, left_early
+from outrider.diagnose.verdict import Finding, Outcome, Verdict
+from outrider.record.duration import duration
+from outrider.record.ranks import name_ranks
+from outrider.record.reader import Event, Run, spans_name
+
+MAX_FAILURES_READ = 64  # The cause is among the first ranks to fail.
+TIMED_FROM_S = 10  # A shorter run has no slowness worth a line.
+_TIMEOUT = re.compile(r"(?i)timed?[ _-]?out|deadline")
+_PEER = re.compile(r"(?i)gloo|nccl|c10d|tcpstore|\bmpi|collective|coordination")
+_OURS = ("SIGTERM", "SIGKILL", "SIGINT")
+
+
+def explain_run(run: Run, *, most_bytes: float = float("inf")) -> Verdict:
+    """`most_bytes` caps the output that is searched for things survived and slow."""
+    attempt, live = run.last_attempt, run.live
+    verdict = explain_attempt(run, attempt)
+    if run.end is None and verdict.cause is None:
+        verdict = _unfinished(run, live)
+    elif run.end and verdict.cause is None:
+        verdict.outcome = run.end["outcome"]
+    for earlier in range(attempt):
+        if cause := explain_attempt(run, earlier).cause:
+            summary = f"attempt {earlier + 1}: {cause.summary}"
+            verdict.findings.append(replace(cause, role="survived", summary=summary))
+    declared = [Finding.from_json(event["finding"]) for event in run.of_type("finding", attempt)]
+    verdict.findings += [finding for finding in declared if finding.role != "cause"]
+    verdict.findings += _stalls_survived(run, attempt, verdict)
+    verdict.findings += _remarks(run, attempt, most_bytes)
+    verdict.seconds = run.seconds
+    verdict.notes += _phases_cut_short(run, attempt, verdict.cause)
+    verdict.notes += [event["text"] for event in run.of_type("note")]
+    return verdict
+
+
+def explain_attempt(run: Run, attempt: int) -> Verdict:
+    """Name what ended an attempt. With no cause, nothing did but success."""
+    exits = sorted(run.of_type("exit", attempt), key=lambda event: event["t"])
+    failures = [(e, explain_exit(run, e)) for e in _failed(exits)[:MAX_FAILURES_READ]]
+    own = [(e, finding) for e, finding in failures if not e["stopped"]]
+    settled = [(e, finding) for e, finding in own if is_settled(e, finding)]
+    # A scheduler's own word, which comes later, amends our guess at why it signalled.
+    for event in sorted(run.of_type("finding", attempt), key=lambda e: not e.get("amends")):
+        finding = Finding.from_json(event["finding"])
+        # A scheduler signals the ranks as well as us, so a death by its signal comes first.
+        earlier = [
+            e for e, _ in settled if e["t"] < event["t"] and signal_name(e["status"]) is None
+        ]
+        if finding.role == "cause" and not earlier:
+            return _verdict(event.get("outcome", "failed"), finding, [])
+    if not own:
+        return Verdict("succeeded")
+    findings = [finding for _, finding in failures]
+    # Of the ranks that we stopped, only one that was already failing can be the cause.
+    dying = _raised(run, attempt) + [f for e, f in failures if e["stopped"] and is_settled(e, f)]
+    silent = [finding for _, finding in own if not finding.echo]
+    if cause := next(iter([finding for _, finding in settled] + dying + silent), None):
+        return _verdict("failed", cause, findings)
+    return _behind_echo(run, attempt, exits, findings)
+
+
+def _failed(exits: list[Event]) -> list[Event]:
+    """The exits that were not simply obedience to our own signal."""
+    return [
+        e for e in exits if e["status"] and not (e["stopped"] and signal_name(e["status"]) in _OURS)
+    ]
+
+
+def _raised(run: Run, attempt: int) -> list[Finding]:
+    """Exceptions that ranks were still handling, unprinted, when the first rank died."""
+    found = (
+        cause_in([(f"rank-{view['rank']} (not printed)", view["raised"].encode())], view["rank"])
+        for event in run.of_type("look", attempt)
+        for view in event["views"]
+        if view.get("raised")
+    )
+    return [finding for finding in found if finding and not finding.echo]
+
+
+def _behind_echo(run: Run, attempt: int, exits: list[Event], echoes: list[Finding]) -> Verdict:
+    """Every rank that failed only says that another let it down. Find that one."""
+    echo = echoes[0]
+    said = " ".join([echo.summary, *(evidence.text for evidence in echo.evidence)])
+    if _TIMEOUT.search(said):
+        first = next(e["t"] for e in exits if e["status"])
+        resumed = [e["t"] for e in run.of_type("resumed", attempt) if e["t"] < first - 15]
+        for stall in run.of_type("stall", attempt)[-1:]:
+            if stall["t"] > max(resumed, default=0):
+                return _verdict("hung", Finding.from_json(stall["finding"]), echoes)
+        views = [v for event in run.of_type("look", attempt) for v in event["views"]]
+        if absent := [v for v in views if not (waits_in(v) or v.get("raised") or v.get("exiting"))]:
+            gone = {"frames": [], "pending": {"name": "a collective that timed out"}}
+            waited = [{"rank": rank, **gone} for finding in echoes for rank in finding.ranks]
+            cause = explain_stall(absent + waited, [])
+            return _verdict("hung", replace(cause, evidence=cause.evidence + echo.evidence), echoes)
+    finished = sorted(e["rank"] for e in exits if e["status"] == 0 and not e["stopped"])
+    if finished and _PEER.search(said):
+        others = f"{name_ranks(echo.ranks)} still needed it"
+        return _verdict("failed", left_early(finished, others, echo.evidence), echoes)
+    return _verdict("failed", replace(echo, ranks=[] if len(exits) > 1 else echo.ranks), echoes[1:])
+
+
+def _verdict(outcome: Outcome, cause: Finding, others: list[Finding]) -> Verdict:
+    """Fold the ranks that failed alike into one finding, and give the rest their roles."""
+    folded: dict[object, Finding] = {_identity(cause): replace(cause, role="cause")}
+    for finding in others:
+        if known := folded.get(_identity(finding)):
+            if not set(finding.ranks) <= set(known.ranks) and not (known.echo and not known.ranks):
+                known.ranks = sorted({*known.ranks, *finding.ranks})
+                known.count += 1
+        elif not set(finding.ranks) & set(cause.ranks):
+            consequence = finding.echo or not finding.certain
+            role = "consequence" if consequence else "also-failed"
+            folded[_identity(finding)] = replace(finding, role=role)  # type: ignore[arg-type]
+    findings = list(folded.values())
+    return Verdict(outcome, findings[0], findings)
+
+
+def _identity(finding: Finding) -> object:
+    return finding.kind, re.sub(r"\d+", "", finding.summary)
+
+
+def _unfinished(run: Run, live: bool) -> Verdict:
+    if stall := run.open_stall:
+        return _verdict("hung", Finding.from_json(stall["finding"]), [])
+    if live:
+        return Verdict("running")
+    cause = Finding(
+        "cancelled",
+        "cause",
+        "the record stops short: the launcher was killed, or its machine or disk failed",
+        "ask the scheduler or `dmesg` what ended it; the job's processes ended with it",
+        certain=False,
+    )
+    return _verdict("failed", cause, [])
+
+
+def _stalls_survived(run: Run, attempt: int, verdict: Verdict) -> list[Finding]:
+    pairs = list(zip(run.of_type("stall", attempt), run.of_type("resumed", attempt), strict=False))
+    if not pairs or verdict.outcome == "hung":
+        return []
+    stall, resumed = max(pairs, key=lambda pair: pair[1]["t"] - pair[0]["since"])
+    finding = Finding.from_json(stall["finding"])
+    summary = f"no progress for {duration(resumed['t'] - stall['since'])}: {finding.summary}"
+    return [replace(finding, kind="performance", role="slow", summary=summary, count=len(pairs))]
+
+
+def _remarks(run: Run, attempt: int, most_bytes: float) -> list[Finding]:
+    """What the ranks that did not fail survived, and what was slow."""
+    failed = {event["name"] for event in run.of_type("exit", attempt) if event["status"]}
+    names = [e["name"] for e in run.of_type("start", attempt) if e["name"] not in failed]
+    logs = [log for name in names for log in logs_of(run, attempt, name)]
+    findings: list[Finding] = []
+    if (
+        logs
+        and sum(len(x[1]) if isinstance(x, tuple) else x.stat().st_size for x in logs) <= most_bytes
+    ):
+        from outrider.diagnose.text import explain_logs
+
+        findings += [
+            f for f in explain_logs(logs, failed=False).findings if f.role in ("survived", "slow")
+        ]
+    if run.seconds > TIMED_FROM_S and _span_bytes(run, attempt) <= most_bytes / 16:
+        from outrider.timeline.headline import headline
+
+        findings += [
+            Finding("performance", "slow", point.summary, point.advice, ranks=list(point.ranks))
+            for point in headline(run.path).points
+            if point.topic in ("in-turn", "straggler", "imports")
+        ]
+    return findings
+
+
+def _span_bytes(run: Run, attempt: int) -> int:
+    return sum(file.stat().st_size for file in (run.path / spans_name(attempt)).rglob("*.spans"))
+
+
+def _phases_cut_short(run: Run, attempt: int, cause: Finding | None) -> list[str]:
+    if cause is None or not _span_bytes(run, attempt):
+        return []
+    from outrider.timeline.headline import open_phases
+
+    phases = open_phases(run, attempt)
+    ranks = [rank for rank in cause.ranks or sorted(phases) if phases.get(rank)]
+    return [f"Rank {rank} was in the phase {' > '.join(phases[rank])}." for rank in ranks[:2]]

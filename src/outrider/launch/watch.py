@@ -1,0 +1,181 @@
+"""Decides when a job has stopped making progress.
+
+Collectives, reads and writes, growing memory and output are progress. Without them we look at the
+stacks: a rank that computes, saves a checkpoint, serves or waits for a person excuses the job.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from outrider.diagnose import stacks
+from outrider.diagnose.stalls import explain_stall
+from outrider.diagnose.verdict import Finding
+from outrider.launch.links import Links
+from outrider.launch.plan import Slot
+from outrider.launch.wire import Message
+
+LOOK_S = 6
+BUSY_SHARE = 0.03
+IO_BYTES = 4096
+GROWTH_BYTES = 8 << 20
+SAVE_EXCUSED_S = 1800
+KEPT_WAITING_S = 300
+
+
+@dataclass
+class _Pulse:
+    """One rank's samples since the last look."""
+
+    first: Message
+    last: Message
+    since: float
+    count: int = 0
+    runnable: int = 0
+    view: Message = field(default_factory=dict)
+
+    def restart(self, now: float) -> None:
+        self.first, self.since, self.count, self.runnable = self.last, now, 0, 0
+
+    def is_busy(self, now: float) -> bool:
+        """A rank that is starved of CPU is busy too."""
+        used = self.last["cpu_s"] - self.first["cpu_s"]
+        starved = 2 * self.runnable > self.count > 1
+        return bool(
+            used > BUSY_SHARE * (now - self.since) or starved or self.last.get("gpu", 0) > 5
+        )
+
+
+@dataclass
+class Stall:
+    since: float
+    finding: Finding
+    views: list[Message]
+
+
+class Watch:
+    def __init__(
+        self, slots: list[Slot], links: Links, window: float, slow: Callable[[Finding], None]
+    ) -> None:
+        self._slots, self._links, self._window, self._slow = slots, links, window, slow
+        self._pulses: dict[int, _Pulse] = {}
+        self._told_slow = False
+        self.ready: set[int] = set()
+        self.finished: list[int] = []
+        self.stall: Stall | None = None
+        self._moved = self._worked = self._looked = time.monotonic()
+
+    def moved(self) -> None:
+        self._moved = self._worked = self._looked = now = time.monotonic()
+        for pulse in self._pulses.values():
+            pulse.restart(now)
+            pulse.view = {}
+
+    def note(self, samples: list[Message]) -> None:
+        now, progress = time.monotonic(), False
+        for sample in samples:
+            pulse = self._pulses.setdefault(sample["rank"], _Pulse(sample, sample, now))
+            pulse.last = sample
+            pulse.count += 1
+            pulse.runnable += sample["runnable"]
+            progress |= sample["steps"] != pulse.first["steps"]
+            progress |= sample["io"] - pulse.first["io"] > IO_BYTES
+            progress |= sample["rss"] - pulse.first["rss"] > GROWTH_BYTES
+        waiting = any(pulse.last["pending"] for pulse in self._pulses.values())
+        printed = any(p.last["printed"] != p.first["printed"] for p in self._pulses.values())
+        if progress or (printed and not waiting):
+            self.moved()
+
+    def ended(self, rank: int, status: int) -> None:
+        self._pulses.pop(rank, None)
+        if status == 0 and self._slots[rank].trains:
+            self.finished.append(rank)
+        self.moved()
+
+    @property
+    def idle_s(self) -> float:
+        return time.monotonic() - self._worked
+
+    async def check(self) -> None:
+        """Bring `stall` up to date. This looks at the ranks only when a look is due."""
+        due = self.idle_s >= self._window and not self.stall
+        if due or time.monotonic() - self._looked >= min(LOOK_S, self._window / 2):
+            moved = self._moved
+            views = await self._links.look(helpers=due)
+            views = [view for view in views if view["rank"] in self._pulses]
+            if moved == self._moved:
+                self._judge(views, due)
+        if self.idle_s < self._window:
+            self.stall = None
+
+    def _judge(self, views: list[Message], due: bool) -> None:
+        now = self._looked = time.monotonic()
+        for view in views:
+            view["busy"] = self._pulses[view["rank"]].is_busy(now)
+        waiters = [view for view in views if stacks.waits_in(view)]
+        suspects = [view for view in views if not self._may_idle(view)]
+        working = [view for view in views if self._works(view, waiters, views)]
+        for view in views:
+            self._pulses[view["rank"]].view = view
+            self._pulses[view["rank"]].restart(now)
+        if working or not suspects or any(map(self._excuses_all, suspects)):
+            self._worked = now
+            if waiters and working and now - self._moved > KEPT_WAITING_S and not self._told_slow:
+                self._told_slow = True
+                finding = explain_stall([v for v in working if v not in waiters] + waiters, [])
+                summary = f"for over {KEPT_WAITING_S // 60} minutes, {finding.summary}"
+                self._slow(replace(finding, kind="performance", role="slow", summary=summary))
+        elif due:
+            finding = explain_stall(suspects, sorted(self.finished))
+            self.stall = Stall(time.time() - self.idle_s, finding, suspects)
+
+    def _may_idle(self, view: Message) -> bool:
+        """Services and stages that are up wait for requests."""
+        role = self._slots[view["rank"]].role
+        if role.ready:
+            return view["rank"] in self.ready
+        return role.service or (
+            role.stage and (view["rank"] in self.ready or stacks.is_serving(view))
+        )
+
+    def _excuses_all(self, view: Message) -> bool:
+        """The other ranks of an idle server wait for this one."""
+        if self._slots[view["rank"]].role.stage:
+            return stacks.is_prompting(view)
+        return view["rank"] in self.ready or stacks.is_serving(view) or stacks.is_prompting(view)
+
+    def _works(self, view: Message, waiters: list[Message], views: list[Message]) -> bool:
+        pulse, loop = self._pulses[view["rank"]], view.get("loop") or {}
+        if view.get("state") == "stopped" or view.get("pending"):
+            return False
+        if view in waiters:
+            # With no counter to go by, a busy rank may be passing through many collectives.
+            return bool(view["busy"]) and len(waiters) == len(views) and not self.finished
+        if loop.get("kind") == "idle":
+            return False
+        if loop.get("kind") == "endless" and waiters and not any(_inside(w, loop) for w in waiters):
+            return False
+        if stacks.is_saving(view) and time.monotonic() - self._moved < SAVE_EXCUSED_S:
+            return True
+        if view["busy"] or pulse.last["printed"] != pulse.first["printed"]:
+            return True
+        before = pulse.view or view
+        if loop.get("kind") == "bounded" and "sleep(" in _line(view):
+            return view.get("wakeups") != before.get("wakeups")
+        # A poll with a pause of its own is seen on other lines now and then, but gets nowhere.
+        return not loop and "sleep(" not in _line(view) and _own_lines(view) != _own_lines(before)
+
+
+def _line(view: Message) -> str:
+    return str(view["frames"][-1].get("text", "")) if view["frames"] else ""
+
+
+def _own_lines(view: Message) -> list[tuple[str, int]]:
+    return [(frame["file"], frame["line"]) for frame in stacks.own_frames(view["frames"])]
+
+
+def _inside(view: Message, loop: Message) -> bool:
+    return any(
+        file == loop["file"] and loop["first"] <= line <= loop["last"]
+        for file, line in _own_lines(view)
+    )
