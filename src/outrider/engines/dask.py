@@ -98,7 +98,10 @@ class DaskEngine(Engine):
 
 
 class DaskGang(SeatedGang):
-    """One seat a worker; `size` None takes them all. Seat i is fed the tables in `data[i]`."""
+    """Seats are spread over the workers; `size` None is one on each.
+
+    Seat i is fed the tables in `data[i]`.
+    """
 
     engine = "Dask"
 
@@ -106,6 +109,9 @@ class DaskGang(SeatedGang):
         self._client = client
         self.workers = self._choose(size)
         super().__init__(len(self.workers), cargo)
+        self.on_one_machine = client.scheduler.address.startswith(
+            ("inproc:", "tcp://127.")
+        ) and all(worker.startswith(("inproc:", "tcp://127.")) for worker in self.workers)
         self.data: list[list[Any]] | None = None
         self._remotes: list[Any] = []
 
@@ -135,13 +141,14 @@ class DaskGang(SeatedGang):
             _end(self._client, left, self._owner)
 
     def _choose(self, size: int | None) -> list[str]:
-        workers = sorted(self._client.nthreads())
-        if len(workers) < (size or 1):
+        threads = self._client.nthreads()
+        slots = sorted((turn, worker) for worker in threads for turn in range(threads[worker]))
+        if len(slots) < (size or 1):
             raise OutriderError(
-                f"{size or 1} workers must run at once, and Dask has {len(workers)}",
+                f"{size or 1} workers must run at once, and Dask has {len(slots)} threads",
                 "Ask for fewer, or scale the cluster and call client.wait_for_workers first.",
             )
-        return workers[:size]
+        return sorted(worker for _, worker in slots[: size or len(threads)])
 
     def _note_end(self, future: Future[Ended], remote: Any) -> None:
         ended = _outcome(remote)
@@ -211,6 +218,11 @@ def _run(owner: str, task: Task, announce: bool = True) -> Ended:
 
 def _sit(owner: str, seat: Seat, index: int, data: Iterable[Any] | None) -> tuple[Ended, Results]:
     dask.secede()  # The other seats' data may need this thread.
+    if data is not None:
+        import pyarrow
+
+        # An empty partition cannot tell its columns' types.
+        data = [pyarrow.concat_tables(data, promote_options="permissive")]
     env, run = {Gang.index_variable: str(index)}, partial(_run, owner, announce=False)
     return seat.take(env, run, dask.get_worker().local_directory, data)
 

@@ -16,6 +16,7 @@ from outrider.engines.base import Ended, Gang, Task
 
 FOLDER_VARIABLE = "OUTRIDER_SEAT"
 ROWS_VARIABLE = "OUTRIDER_ROWS"
+MOST_ROWS_VARIABLE = "OUTRIDER_MOST_ROWS"  # Of any seat: the agents learn it when they meet.
 CARGO, PATHS, DATA, RESULTS = "cargo", "paths", "data.arrow", "results"
 
 Results = dict[str, bytes]
@@ -24,12 +25,15 @@ Results = dict[str, bytes]
 class SeatedGang(Gang):
     """`cargo` reaches every seat's folder, and the files under RESULTS come back in `results`."""
 
+    on_one_machine = False
+    """Whether the engine lives on loopback, so that nothing of ours need listen elsewhere."""
+
     def __init__(self, size: int, cargo: bytes) -> None:
         self.size, self.cargo = size, cargo
         self.results: Results = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # Engines log their tasks, and `env` holds the secret.
 class Seat:
     module: str
     env: Mapping[str, str]

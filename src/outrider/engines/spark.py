@@ -7,6 +7,7 @@ executors' Python. Spark runs no independent tasks for us, so this is not an `En
 import os
 import pickle
 import re
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +32,24 @@ PROMISED_S = 120  # And as young as this, if its settings promise enough of them
 _COMPLAINT = re.compile(r"RuntimeError: seat (\d+) on (\S+): (.*)")
 
 
+def connect(master: str | None, settings: Mapping[str, str]) -> SparkSession:
+    """A session of our own. What is not given comes from spark-defaults.conf."""
+    builder = SparkSession.builder.appName("outrider")
+    quiet = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+    if master:
+        builder = builder.master(master)
+    try:
+        session = builder.config(map={**quiet, **settings}).getOrCreate()
+    except Exception as error:  # Py4J's, or PySpark's for a JVM that did not start.
+        said = " ".join(line.strip() for line in str(error).splitlines()[:2])
+        remedy = "Check the master given with --scheduler, and that Java is installed."
+        raise OutriderError(f"Spark did not start ({said})", remedy) from error
+    context: Any = session.sparkContext
+    if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+        context.pythonExec = sys.executable  # The `python3` on PATH may not have Outrider.
+    return session
+
+
 class SparkGang(SeatedGang):
     """`size` None takes every slot. Seat i is fed partition i of `data`."""
 
@@ -40,6 +59,7 @@ class SparkGang(SeatedGang):
         super().__init__(_claim_slots(session, size), cargo)
         self.data: DataFrame | None = None
         self._context = session.sparkContext
+        self.on_one_machine = str(self._context.master).startswith("local")
         self._group = f"outrider-{os.urandom(6).hex()}"
         self._thread: threading.Thread | None = None
 

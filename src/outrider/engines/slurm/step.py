@@ -25,7 +25,7 @@ class SlurmGang(Gang):
         self.size = size
         self._srun: Process | None = None
 
-    def command(self, module: str) -> list[str]:
+    def _command(self, module: str) -> list[str]:
         """The step takes all of each node's share, however the job divided it into tasks."""
         options = [f"--nodes={self.size}", f"--ntasks={self.size}", "--ntasks-per-node=1"]
         options += ["--whole", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]
@@ -38,7 +38,7 @@ class SlurmGang(Gang):
 
     def place(self, module: str, env: Mapping[str, str]) -> list[Future[Ended]]:
         futures: list[Future[Ended]] = [Future() for _ in range(self.size)]
-        self._srun = Process(self.command(module), {**os.environ, **env}, stderr=PIPE)
+        self._srun = Process(self._command(module), {**os.environ, **env}, stderr=PIPE)
         self._reader = threading.Thread(target=_follow, args=(self._srun, futures), daemon=True)
         self._reader.start()
         return futures

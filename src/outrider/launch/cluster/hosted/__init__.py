@@ -1,0 +1,1 @@
+"""Jobs that Spark or Dask hosts: commands, functions, their data, and inference."""

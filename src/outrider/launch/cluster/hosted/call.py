@@ -1,0 +1,60 @@
+"""The rank of a job that is a function: `python -m` of this calls it, and saves its result."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import outrider
+from outrider.errors import OutriderError
+from outrider.launch.cluster.hosted import model_folder
+from outrider.launch.cluster.hosted.model_folder import Mark
+
+PROBLEM = "problem"
+
+
+def pack(function: Callable[..., object], arguments: Sequence[object], mark: Mark | None) -> bytes:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps((function, arguments, mark)))
+    except Exception as error:  # Whatever an object's own way of pickling raises.
+        raise OutriderError(
+            f"the function or its arguments cannot be sent to the workers ({error})",
+            "Make sessions, clients, locks and open files inside the function.",
+        ) from error
+
+
+def main() -> None:
+    from outrider.engines import seat
+
+    folder, context = Path(os.environ[seat.FOLDER_VARIABLE]), outrider.context()
+    name, results = f"{context.role}-{context.index}", folder / seat.RESULTS
+    # Files shipped by addPyFile or upload_file are on the path of the engine's own worker.
+    paths = map(os.fsdecode, (folder / seat.PATHS).read_bytes().split(b"\0"))
+    sys.path += [path for path in paths if path not in sys.path]
+    function, arguments, mark = pickle.loads((folder / seat.CARGO).read_bytes())
+    try:
+        if mark:
+            model_folder.check(mark, name)
+    except OutriderError as error:
+        (results / f"{PROBLEM}-{name}").write_bytes(pickle.dumps(error))
+        raise
+    if seat.MOST_ROWS_VARIABLE in os.environ:
+        from outrider.launch.cluster.hosted.feed import Feed
+
+        arguments = (Feed(folder / seat.DATA, int(os.environ[seat.MOST_ROWS_VARIABLE])), *arguments)
+    value = None
+    try:
+        value = function(*arguments)
+    except SystemExit as leaving:
+        if leaving.code:
+            raise
+    import cloudpickle
+
+    (results / name).write_bytes(cloudpickle.dumps(value))
+
+
+if __name__ == "__main__":
+    main()

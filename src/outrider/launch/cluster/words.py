@@ -1,0 +1,57 @@
+"""Turns what an engine says about an agent or a job into a finding."""
+
+import re
+
+from outrider.diagnose.verdict import Finding, Kind
+from outrider.engines.base import Ended
+
+_ADVICE: dict[Kind, str] = {
+    "time-limit": "Ask for more time, or save a checkpoint and resume from it.",
+    "preempted": "Nothing is wrong with the job: let it run again, from its last checkpoint.",
+    "cancelled": "Ask whoever cancelled it, if that was not you.",
+    "host-memory": "Ask for more memory, or use less.",
+    "node": "Run the job again, without that node if it fails twice.",
+}
+_TELLING = re.compile(r"ExecutorLostFailure.*|\b\w+(?:Error|Exception): .*")
+
+
+def ending(word: Ended | None) -> Finding | None:
+    """The scheduler's own word for why it ends the job."""
+    if word is None or word.reason in ("exited", "not-started"):
+        return None
+    kind: Kind = word.reason
+    return Finding(kind, "cause", word.detail, _ADVICE[kind])
+
+
+def headline(ended: Ended) -> str:
+    """One line of what may be pages of stack trace: the innermost error, or the lost executor."""
+    lines = [line for line in _TELLING.findall(ended.detail) if "Py4JJavaError" not in line]
+    lost = [line for line in lines if line.startswith("ExecutorLost")]
+    text = (lost or lines or ended.detail.splitlines() or [f"status {ended.status}"])[-1]
+    return text.removeprefix("outrider: ")[:400]
+
+
+def no_show(engine: str, index: int, ended: Ended) -> Finding:
+    """Why an agent ended before the nodes had met."""
+    node = f"{ended.host} (node {index})" if ended.host else f"node {index}"
+    said = headline(ended)
+    if said.startswith("cannot reach the coordinator"):
+        return Finding(
+            "network",
+            "cause",
+            f"{node} {said.rpartition('. ')[0]}",
+            "Open TCP from the nodes to this machine, name the open ports with --ports, "
+            "or give its reachable name with --advertise.",
+        )
+    if "cannot listen on" in said:
+        return Finding("port", "cause", said.rpartition(". ")[0], "Widen the range of --ports.")
+    if re.search(r"No module named '?outrider|execve\(\)", ended.detail):
+        advice = f"Install Outrider in the Python that {engine}'s nodes run."
+        return Finding("environment", "cause", f"Outrider is missing on a node: {said}", advice)
+    if "\n" in ended.detail:  # Most often the code that makes the workers' data has failed.
+        from outrider.diagnose.text import explain_logs
+
+        if cause := explain_logs([(engine, ended.detail.encode())], failed=True).cause:
+            return cause
+    summary = f"{engine} could not start the agent of {node}: {said}"
+    return Finding("node", "cause", summary, f"See {engine}'s own log.", certain=False)

@@ -1,0 +1,1 @@
+from cluster.pair import nodes as nodes

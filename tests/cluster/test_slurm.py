@@ -1,0 +1,167 @@
+"""`outrider run` on a real two-node Slurm that has no accounting."""
+
+import json
+import shlex
+
+import pytest
+from cluster.pair import EXAMPLES, SHOW_ENV, WAIT, Nodes
+from clusters import slurm_cluster
+from netlab import finish, inner, until
+
+from outrider import explain
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+RUN = ("outrider", "run", "--run-dir", "run")
+OPTION = "--engine-option"
+
+
+class Site(Nodes):
+    def head(self, *argv, **options):
+        return self.lab["head"].run(*argv, cwd=self.folder, **options)
+
+    def submit(self, *options, command=WAIT, nodes=2):
+        """Start a job with `--on slurm`, and wait until its ranks run."""
+        flags = ("--on", "slurm", "--nnodes", nodes, *(f"{OPTION}={o}" for o in options))
+        follower = self.lab["head"].start(*RUN, *flags, "--", *command, cwd=self.folder)
+        until(lambda: len(list(self.folder.glob("up-*"))) == nodes)
+        return follower, next(self.folder.glob("slurm-*.out")).stem.removeprefix("slurm-")
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with slurm_cluster(tmp_path_factory.mktemp("slurm")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def site(slurm, tmp_path):
+    site = Site(slurm, tmp_path)
+    yield site
+    site.head("scancel", "--me")
+    until(lambda: not site.head("squeue", "-h").stdout)
+
+
+def test_submits_follows_and_trains(site):
+    done = site.head(*RUN, "--on", "slurm", "--nnodes", 2, EXAMPLES / "torch_ddp.py")
+    assert done.returncode == 0, done
+    assert "rank 1 learned 1.500" in done.stdout
+    assert [node["host"] for node in site.events("node")] == ["n1", "n2"]
+    assert "queueing" in [span["name"] for span in site.events("span")]
+
+
+def test_the_follower_exits_with_the_culprits_status(site):
+    script = "test $RANK = 0 && exec sleep 600; exit 9"
+    done = site.head(*RUN, "--on", "slurm", "--nnodes", 2, "--", "sh", "-c", script)
+    assert done.returncode == 9
+    assert site.cause().ranks == [1]
+
+
+@pytest.mark.parametrize("shape", ["--gres=gpu:2", "--ntasks-per-node=2 --gpus-per-task=1 -c2"])
+def test_a_batch_script_gets_all_its_nodes_and_gpus(site, shape):
+    command = shlex.join([*RUN, "--", *SHOW_ENV])
+    assert site.head("sbatch", "-W", "-N2", *shape.split(), "--wrap", command).returncode == 0
+    env = site.env(len(site.events("start")) - 1)
+    assert (env["GROUP_RANK"], env["CUDA_VISIBLE_DEVICES"]) == ("1", "0,1")
+    assert "OUTRIDER_SECRET" not in env
+
+
+@pytest.mark.parametrize(
+    ("before", "flags"),
+    [
+        ("salloc -N2", ""),
+        ("srun -N2", ""),
+        ("srun -N2", "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint n1:29400"),
+    ],
+)
+def test_one_job_however_it_is_started(site, before, flags):
+    done = site.head(*before.split(), *RUN, *flags.split(), "-n", 4, "--", *SHOW_ENV)
+    assert done.returncode == 0, done
+    assert [
+        (e["rank"], e["host"]) for e in sorted(site.events("start"), key=lambda e: e["rank"])
+    ] == [
+        (0, "n1"),
+        (1, "n1"),
+        (2, "n2"),
+        (3, "n2"),
+    ]
+
+
+def test_a_dry_runs_script_is_the_real_one_and_keeps_words_as_text(site):
+    odd = "a 'b' $(touch oops) \"c\"\n#SBATCH --hold"
+    flags = ("--on", "slurm", "--dry-run", f"{OPTION}=--comment=x 'y' #z")
+    script = site.head(*RUN, *flags, "--", "printf", "%s", odd).stdout
+    assert not site.head("squeue", "-h").stdout
+    (site.folder / "job.sh").write_text(script)
+    assert site.head("sbatch", "-W", "job.sh").returncode == 0
+    assert site.output(0) == odd
+    assert "x 'y' #z" in site.head("squeue", "-h", "-t", "all", "-o", "%k").stdout
+
+
+def test_detach_prints_the_job_and_leaves_it_running(site):
+    job = site.head(*RUN, "--on", "slurm", "--detach", "--", *WAIT).stdout.strip()
+    until((site.folder / "up-0").exists)
+    assert site.head("squeue", "-h", "-o", "%i").stdout.split() == [job]
+
+
+def test_slurms_refusal_is_one_line(site):
+    done = site.head(*RUN, "--on", "slurm", f"{OPTION}=--partition=none-such", "true")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "none-such" in done.stderr
+
+
+SAVES = [
+    "sh",
+    "-c",
+    "trap 'sleep 1; touch saved-$RANK; exit' TERM; touch up-$RANK; sleep 600 & wait",
+]
+
+
+@pytest.mark.parametrize(
+    ("disturb", "kind", "nodes"),
+    [
+        ("scancel JOB", "cancelled", 1),
+        ("scontrol update job=JOB EndTime=now+1", "time-limit", 2),
+        ("srun -p urgent -N2 --exclusive true", "preempted", 2),
+    ],
+)
+def test_slurms_own_word_is_the_cause_and_ranks_get_to_save(site, disturb, kind, nodes):
+    follower, job = site.submit(command=SAVES, nodes=nodes)
+    site.head(*disturb.replace("JOB", job).split(), check=True)
+    assert finish(follower).returncode == 143
+    cause = site.cause()
+    assert (cause.kind, cause.certain) == (kind, True)
+    assert job in cause.summary
+    assert len(list(site.folder.glob("saved-*"))) == nodes
+
+
+def test_ctrl_c_cancels_the_job(site):
+    follower, _ = site.submit()
+    inner(follower).send_signal(2)
+    assert "CANCELLED" in finish(follower).stderr
+    assert site.cause().kind == "cancelled"
+
+
+def test_a_requeued_job_is_followed_into_a_new_record(site):
+    follower, job = site.submit()
+    site.head("scontrol", "requeue", job, check=True)
+    until(lambda: site.events("end"))
+    (site.folder / "go").touch()
+    sooner = ("scontrol", "update", f"job={job}", "StartTime=now")
+    until(lambda: site.head(*sooner) and follower.poll() is not None)
+    assert finish(follower).returncode == 0
+    assert site.cause().summary == f"Slurm requeued job {job}"
+    assert explain(site.folder / "run-requeue-1").outcome == "succeeded"
+
+
+def test_an_agent_that_cannot_call_back_says_where_it_tried(site):
+    rule = "type filter hook input priority 0; ip saddr 10.1.0.2 tcp dport 4000 drop;"
+    site.lab["n1"].run("nft", f"table inet lab {{ chain in {{ {rule} }}; }}", check=True)
+    try:
+        done = site.head(*RUN, "--on", "slurm", "--nnodes", 2, "--ports", "4000-4010", "true")
+    finally:
+        site.lab["n1"].heal()
+    assert done.returncode == 1
+    cause = json.loads(site.head("outrider", "explain", "--json", "run").stdout)["cause"]
+    assert cause["kind"] == "network"
+    assert "n2 (node 1) cannot reach the coordinator at 10.1.0.1:4000" in cause["summary"]
