@@ -6,12 +6,13 @@ from itertools import groupby
 from pathlib import Path
 
 from outrider.diagnose.verdict import Finding, Verdict
+from outrider.record.ranks import name_ranks
 from outrider.record.reader import Event
 from outrider.report import tables
 from outrider.report.page.drawing import MOST_DRAWN
 from outrider.report.page.evidence import QUOTES, contexts, excerpt, short_path
 from outrider.report.page.markup import Content, Markup, section, table, tag
-from outrider.report.text import clean, rank_list, title
+from outrider.report.text import clean, title
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.compare import Comparison
 from outrider.timeline.headline import Headline, precise
@@ -172,7 +173,7 @@ def stacks(stall: Event) -> Markup:
             for f in reversed(group["frames"])
         ]
         figures.append(
-            tag("figure.log", tag("figcaption", rank_list(group["ranks"])), tag("ol", frames))
+            tag("figure.log", tag("figcaption", name_ranks(group["ranks"])), tag("ol", frames))
         )
     note = tag("p.note", "Where each rank was when the job stalled, the innermost call first.")
     return section("Stacks", [tag("div.stacks", figures), note] if figures else None)
