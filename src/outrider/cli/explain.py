@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from outrider.diagnose import explain
+from outrider.diagnose.verdict import Verdict
 from outrider.errors import OutriderError
 
 EXAMPLE = "outrider explain slurm-4711.out slurm-4711.err"
@@ -31,20 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     paths, page = [Path(path) for path in arguments.paths], arguments.html
-    if page and page.exists() and any(p.is_file() and p.samefile(page) for p in paths):
-        raise OutriderError(f"--html would overwrite the log {page}", "Name another file.")
+    if page and page.is_file() and page.suffix.lower() not in (".html", ".htm"):
+        raise OutriderError(f"--html would overwrite {page}", "Name an .html file, or a new one.")
     with _progress_bar() as progress:
         verdict = explain(*paths, progress=progress)
     if page:
-        from outrider.record.store import find_run
-        from outrider.report.html import write_page
-
-        write_page(
-            page,
-            verdict,
-            [p if p.exists() or str(p) == "-" else find_run(str(p)).path for p in paths]
-            or [find_run(None).path],
-        )
+        _write_page(page, verdict, paths)
     if arguments.json:
         print(json.dumps(verdict.to_json()))
     else:
@@ -52,6 +45,15 @@ def main(arguments: argparse.Namespace) -> int:
 
         show(verdict, sys.stdout)
     return 0
+
+
+def _write_page(page: Path, verdict: Verdict, paths: list[Path]) -> None:
+    from outrider.record.store import find_run
+    from outrider.report.html import write_page
+
+    if not paths or not (paths[0].exists() or str(paths[0]) == "-"):
+        paths = [find_run(str(paths[0]) if paths else None).path]
+    write_page(page, verdict, paths)
 
 
 @contextmanager

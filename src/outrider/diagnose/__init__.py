@@ -69,4 +69,10 @@ def _explain_trace(path: Path) -> Verdict | None:
     findings = [
         Finding("performance", "slow", p.summary, p.advice, ranks=p.ranks) for p in told.points
     ]
-    return Verdict("unknown", findings=findings, seconds=told.seconds, notes=told.notes)
+    return Verdict(
+        "unknown",
+        findings=findings,
+        seconds=told.seconds,
+        notes=[*told.notes, "`outrider timeline` draws the waterfall."],
+        trace=True,
+    )

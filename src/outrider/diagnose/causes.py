@@ -14,6 +14,7 @@ from outrider.diagnose.reading import Reading
 from outrider.diagnose.strength import Strength, rank
 
 _CASCADES_TRIED = 8
+_SAME_FAILURE_S = 300
 _A_RESULT = re.compile(r"(?i)checkpoint|ckpt|\.pth?\b|model|output|result")
 
 
@@ -97,7 +98,8 @@ def _is_new_run(after: Aftermath, proofs: list[Event], event: Event) -> bool:
     if proofs[-1].stops and after.printed(NEAR, *between):
         return True
     # A later step that lacks a result lacks it because of the step that failed.
-    if event.kind == "input" and _A_RESULT.search(event.text) and not after.went_on(*between):
+    lacks = event.kind in ("input", "environment") and _A_RESULT.search(event.text)
+    if lacks and not after.went_on(*between):
         return False
     own_story = event.role in ("error", "fatal") or after.printed(NEAR, *between)
     return own_story and after.restarted(*between)
@@ -124,7 +126,7 @@ def _recovered(after: Aftermath, proofs: list[Event], success: Event | None) -> 
     if (much or (some and after.printed(NEAR, end, size))) and after.restarted(end, size):
         return True
     stopped = any(event.kind == "cancelled" or event.stops for event in proofs)
-    return (much and stopped) or (not died and after.went_on(end, size))
+    return (much and stopped) or after.went_on(end, size)
 
 
 def _lead_up(after: Aftermath, trouble: list[Event], until: int) -> list[Event]:
@@ -139,11 +141,18 @@ def _lead_up(after: Aftermath, trouble: list[Event], until: int) -> list[Event]:
             continue
         if after.printed(FAR, event.end, reached):
             break
-        if event.stacked and after.restarted(event.end, reached):
+        if event.stacked and (after.restarted(event.end, reached) or _long_before(event, found)):
             break
         found.append(event)
         reached = event.start
     return found[::-1]
+
+
+def _long_before(event: Event, later: list[Event]) -> bool:
+    """Echoes can be half an hour late, but another error that late is another story."""
+    if not (later and later[-1].role == "error" and event.stamp and (stamp := later[-1].stamp)):
+        return False
+    return stamp.style == event.stamp.style and stamp.since(event.stamp) > _SAME_FAILURE_S
 
 
 def _is_last_word(

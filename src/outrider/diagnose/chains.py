@@ -31,7 +31,7 @@ def fold(events: list[Event]) -> list[Event]:
         event = _root(chain) if chain[1:] else chain[0]
         if chain[0].stacked:
             above = folded[-1] if folded else None
-            if above and not above.stacked and 0 <= event.first - above.last <= 1:
+            if above and not above.stacked and 0 <= event.first - above.last <= 2:
                 event = _introduced(event, above, folded)
             if chain[0].thrown and chain[0].thrown.fate == "ignored":
                 event = replace(event, role="noise", died=False, match=None)
@@ -41,7 +41,7 @@ def fold(events: list[Event]) -> list[Event]:
 
 def _opens(outer: Event, event: Event) -> bool:
     """Whether one exception's message is another one's traceback."""
-    return bool(outer.thrown and outer.thrown.opens) and event.first <= outer.last + 2
+    return bool(outer.thrown and outer.thrown.opens) and event.first <= outer.last + 3
 
 
 def _without_parts(events: list[Event]) -> list[Event]:
@@ -53,7 +53,7 @@ def _without_parts(events: list[Event]) -> list[Event]:
             while (
                 kept
                 and _is_part(kept[-1])
-                and kept[-1].first > event.first
+                and kept[-1].first >= event.first
                 and not kept[-1].specific
             ):
                 kept.pop()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from outrider.diagnose.library import HEADER, NAMED, Library
 from outrider.diagnose.signature import Match, best
@@ -16,8 +17,12 @@ from outrider.logs.windows import Window
 TROUBLE = frozenset({"fatal", "stuck", "error", "echo", "wrapper", "retry", "hint"})
 """The roles that a cause can have."""
 
+_OWN_LINES = ("work", "success", "start", "ready", "fatal", "slow")
+"""The roles of lines that are never part of an exception's message."""
 _INNER = re.compile(r"(?<![\w.])([\w.$]*[a-zA-Z](?:Error|Exception))(?:: |\()(?=\S)")
-_PROSE = re.compile(r"[-•] |[^:]*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+")
+_PROSE = re.compile(
+    r"[-•] |I(?:'m|'ve)? [a-z]{2,} |[^:]*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+"
+)
 _HEADLINE = re.compile(r"(?i)(?:error|exception|failed|fatal)\b.*:$")
 
 
@@ -103,7 +108,9 @@ def read_event(
     elif role in ("error", "hint") and not event.specific and _HEADLINE.search(line.message):
         _follow_headline(event, window, library)
     if event.role in TROUBLE:
-        event.stamp = last_stamp(window.data, max(0, at - 500), end)
+        event.stamp = last_stamp(
+            window.data, max(0, event.start - 500), min(end, event.start + 500)
+        )
     event.start += window.offset
     event.end += window.offset
     return event
@@ -112,7 +119,7 @@ def read_event(
 def _quote(line: Line, match: Match | None) -> str:
     """The message, or its part around the match where much else is glued before it."""
     text, start = line.prefix + line.message, len(line.prefix)
-    if match and (match.start < start or match.start - start > 240):
+    if match and ((match.start < start and not match.signature.weak) or match.start - start > 240):
         start = text.rfind(" ", 0, match.start + 1) + 1
         start = match.start if match.start - start > 60 else start
     return text[start:].strip() or text.strip()
@@ -124,8 +131,10 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
         thrown.details = (
             thrown.details if thrown.message.endswith(":") or not thrown.message else []
         )
+    details = [(at, text, library.classify(text)) for at, text in thrown.details]
+    details = list(takewhile(lambda d: not (d[2] and d[2].role in _OWN_LINES), details))
     event.start = thrown.start
-    event.end = stack_end(window, thrown.details[-1][0] if thrown.details else event.end)
+    event.end = stack_end(window, details[-1][0] if details else event.end)
     event.first, event.last = window.number(event.start), window.number(event.end)
     if (
         event.role == "wrapper"
@@ -143,8 +152,7 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
     if not (event.specific or harmless or event.role in ("wrapper", "echo")):
         event.role = "error"
     announced = not thrown.message or thrown.message.endswith(":")
-    for at, text in thrown.details:
-        match = library.classify(text)
+    for at, text, match in details:
         role = match.role if match and not match.signature.weak else None
         explains = role == "error" and (announced or event.role != "error" or not event.specific)
         explains |= role == "echo" and event.role == "error" and not event.specific

@@ -23,7 +23,7 @@ def apply_block(
     inside = [event for event in events if start <= event.end and event.start < end]
     for event in inside:
         event.quoted = block.content
-        if event.role == "hint" and not _SAYS_NOTHING.match(event.text) and not event.level:
+        if event.role == "hint" and event.level not in ("D", "I", "W"):
             event.role = "error" if event.kind != "code" or block.content == "reason" else "hint"
     if any(event.role in ("error", "fatal", "wrapper", "echo") for event in inside):
         return events

@@ -13,7 +13,7 @@ from outrider.errors import OutriderError
 
 ROLES = (
     "noise", "retry", "fatal", "stuck", "error", "echo", "wrapper", "teardown",
-    "slow", "success", "ready", "start", "hint", "work",
+    "slow", "success", "ready", "start", "pointer", "hint", "work",
 )  # fmt: skip
 """Where several signatures match one line, the one whose role comes first here wins."""
 
@@ -62,8 +62,10 @@ class Match(NamedTuple):
 
 
 def best(matches: Sequence[Match]) -> Match | None:
-    """The winner. A catch-all that only gives a kind is an error if another one says so."""
+    """The winner. Lesser matches can still give a wrapper its kind, or make a hint an error."""
     winner = min(matches, key=lambda match: match.precedence, default=None)
+    if winner and winner.role == "wrapper" and not winner.signature.kind:
+        return next((m for m in matches if m.role == "wrapper" and m.signature.kind), winner)
     vague = winner and winner.signature.weak and winner.role == "hint"
     if winner and vague and any(match.role == "error" for match in matches):
         return winner._replace(role="error")

@@ -60,7 +60,8 @@ class _Ranking:
     def strength(self, event: Event) -> Strength:
         match event.role:
             case "fatal" if not event.stops:
-                return Strength.KILLED
+                by_the_system = event.kind in ("host-memory", "node", "device", "disk")
+                return Strength.KILLED if by_the_system else Strength.DIED
             case "fatal":
                 follows = any(self._caused(proof, event) for proof in self.proofs)
                 return Strength.WRAPPED if follows else Strength.STOPPED
@@ -106,7 +107,8 @@ class _Ranking:
         if strength in (Strength.LOGGED, Strength.SUSPECTED):
             line = self.first.first if self.first else self.after.reading.lines
             distance = abs(line - event.last) // NEAR
-            return strength, not event.stacked, distance, event.kind == "code", event.start
+            mild = event.level in ("D", "I", "W")
+            return strength, not event.stacked, mild, distance, event.kind == "code", event.start
         vague = not (event.died or event.stacked or event.specific)
         return (
             strength,

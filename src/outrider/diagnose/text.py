@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from outrider.diagnose import library
-from outrider.diagnose.aftermath import MUCH_WORK, NEAR
+from outrider.diagnose.aftermath import FAR, MUCH_WORK, NEAR
 from outrider.diagnose.causes import Ending, judge
 from outrider.diagnose.chains import fold
 from outrider.diagnose.events import Event
@@ -131,11 +131,21 @@ def _name_cause(
         cause.evidence += [evidence(group[0]) for group in rivals[: 3 - len(cause.evidence)]]
         waiting = {rank for _, other in ranked if other.echoes for rank in other.ranks}
         silent = sorted(set(range(max(waiting, default=0))) - waiting)
-        if cause.echo and event.kind == "collective" and 0 < len(silent) <= len(waiting) / 3:
+        if cause.echo and event.kind == "collective" and 0 < len(silent) <= len(waiting) / 2:
             cause.ranks = silent
             verdict.notes.append(f"{len(waiting)} ranks report the wait; those named above do not.")
+        elif path := _pointed_to(endings, event):
+            verdict.notes.append(f"The log points to {quote(path)}: explain that next.")
         elif event.role in ("echo", "wrapper"):
             verdict.notes.append(_ELSEWHERE)
+
+
+def _pointed_to(endings: list[Ending], cause: Event) -> str | None:
+    """The other file that the log names closest to the failure."""
+    events = (e for ending in endings for e in ending.events if e.file == cause.file)
+    pointers = [e for e in events if e.role == "pointer" and abs(e.line - cause.line) <= FAR]
+    nearest = min(pointers, key=lambda event: abs(event.line - cause.line), default=None)
+    return nearest.match.values.get("path") if nearest and nearest.match else None
 
 
 def _is_certain(ranked: list[tuple[Strength, Event]]) -> bool:

@@ -76,6 +76,8 @@ class Verdict:
     """How long the job ran, where that is known."""
     notes: list[str] = field(default_factory=list)
     """Plain remarks, such as which file to open next or how much work a rerun keeps."""
+    trace: bool = False
+    """True where the input holds only times, and so says nothing of the outcome."""
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **asdict(self)}

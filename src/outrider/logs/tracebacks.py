@@ -45,7 +45,9 @@ _LINKS: dict[str, Link] = {
     "During handling of the above": "context",
     "Original Traceback": "inner",
 }
-_ENDS_MESSAGE = re.compile(r'Traceback \(|File "|^frame #|[Tt]he above exception|^Exception raised')
+_ENDS_MESSAGE = re.compile(
+    r'Traceback \(|File "|^frame #|[Tt]he above exception|^Exception raised|Warning: '
+)
 _MAIN = re.compile(r"<module>|_run_module_as_main|<cell line")
 _DEEPER = re.compile(r"(?:^|\W)Caused by: ")
 
@@ -61,8 +63,6 @@ class Thrown:
     link: Link | None = None
     """How it is tied to the exception before it: raised from it, raised while handling it, or
     the inner one that the earlier one wraps."""
-    lead_in: str = ""
-    """The line above the traceback."""
     place: str = ""
     """The innermost frame outside libraries, as `train.py:12`."""
     call: str = ""
@@ -125,15 +125,11 @@ def read_thrown(window: Window, at: int, line: Line, ends_traceback: bool) -> Th
         thrown.link, thrown.fate = "inner", "caught"
     elif 'Exception in thread "main"' in before:
         thrown.fate = "uncaught"
-    elif thrown.fate == "caught":
-        thrown.start, thrown.lead_in = (
-            next(window.before(at, 1), (at, "")) if not before else (at, "")
-        )
-    if (
-        not thrown.link
-        and found[1] != "Error"
-        and (ends_traceback or len(before.strip()) < 3 or before[-1] != " ")
-    ):
+    elif "Exception ignored" in next(window.before(at, 1), (0, ""))[1]:
+        thrown.fate = "ignored"
+    # Another rank's text can be glued before the name, but a sentence cannot lead up to it.
+    opens_line = ends_traceback or len(before.strip()) < 3 or before[-1] != " "
+    if opens_line and not thrown.link and found[1] != "Error":
         _read_python(window, at, line, thrown, ends_traceback)
     return None if thrown.fate == "mentioned" and found[1] == "Error" else thrown
 
@@ -196,12 +192,9 @@ def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: b
             thrown.fate = "uncaught"
         return
     thrown.start = header
-    for position, text in window.before(header, 12 if writer else 3):
-        above = peel(text)
-        if above.message.strip(' "') and above.writer in (writer, ""):
-            thrown.start, thrown.lead_in = position, text
-            break
-    introduction = thrown.lead_in + heading.message
+    above = (peel(text) for _, text in window.before(header, 12 if writer else 3))
+    own_lines = (o.message for o in above if o.message.strip(' "') and o.writer in (writer, ""))
+    introduction = next(own_lines, "") + heading.message
     thrown.link = next((link for words, link in _LINKS.items() if words in introduction), None)
     if _IGNORED.search(introduction + outermost):
         thrown.fate = "ignored"

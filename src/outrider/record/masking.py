@@ -19,7 +19,7 @@ _PLAIN_NAME = (
 _PLAIN_VALUE = r"(?i)true|false|none|null|\*+|<.*|\[.*|\{.*|\$\{?[A-Z_]+\}?"
 _VALUE = (
     r"""(?:\\?"(?P<double>[^"\\\n]+)|'(?P<single>[^'\n]+)'"""
-    r"""|["']?(?P<bare>[^\s"'&]*[^\s"'&,;)}]))"""
+    r"""|["']?(?P<bare>[^\s"'&]*[^\s"'`&,;)}]))"""
 )
 _SIGN = r"""\\?["']? ?(?:=>?|:) ?|["'], ?(?=["'])| +(?!-)"""
 _NAMED = rf"(?i)(?P<name>{_SECRET_NAME})(?P<sign>{_SIGN}){_VALUE}"

@@ -97,6 +97,9 @@ def render(verdict: Verdict, *, colour: bool, width: int) -> str:
 
 def title(verdict: Verdict) -> str:
     cause, text = verdict.cause, verdict.outcome.upper()
+    if verdict.trace:
+        seconds = verdict.seconds or 0
+        return f"TRACE of {f'{seconds:.1f}s' if 1 <= seconds < 600 else duration(seconds)}"
     if verdict.seconds is not None:
         joint = {"succeeded": "in", "running": "for"}.get(verdict.outcome, "after")
         text += f" {joint} {duration(verdict.seconds)}"
