@@ -63,7 +63,7 @@ def test_a_background_thread_stays_out_of_the_steps():
     fetches = [span("fetch", 1.2, 1.4, helper), span("fetch", 2.5, 3.5, helper)]
     timeline = analyse(span("train", 0, 10), *steps, *fetches)
     assert outline(timeline) == ["train:1", " step:8", " fetch:2"]
-    assert [row.name for row in timeline.critical_path] == ["train", "step"]
+    assert {row.name for row in timeline.critical_path} == {"train", "step"}
 
 
 def test_a_long_guest_is_not_searched_anew_for_every_gap():
@@ -89,7 +89,9 @@ def test_the_straggler_is_named_and_not_the_ranks_that_wait_for_it(count):
             computed = step + (0.9 if track.rank == 1 else 0.5)
             spans += [span("step", step, step + 1, track), span("forward", step, computed, track)]
             spans.append(span("all_reduce", computed, step + 1, track))
-    [found] = analyse(*spans).stragglers
+    timeline = analyse(*spans)
+    assert max(timeline.critical_path, key=lambda row: row.critical).critical == approx(18)
+    [found] = timeline.stragglers
     assert (found.rank, found.row.name, found.excess) == (1, "forward", approx(8, abs=0.01))
 
 
@@ -171,7 +173,7 @@ TRACKS = [*ranks(2), Track(pid=10, rank=0, thread="t"), Track(pid=3, stage="s", 
 TIMES = st.integers(0, 40)
 SPANS = st.lists(
     st.builds(
-        lambda name, a, b, track: span(name, min(a, b), max(a, b), track),
+        lambda name, a, b, track: span(name, min(a, b), max(a, b), track, wait=name == "d"),
         *(st.sampled_from("abcd"), TIMES, TIMES, st.sampled_from(TRACKS)),
     ),
     min_size=1,

@@ -123,8 +123,8 @@ def test_a_run_with_a_straggler_that_is_then_killed(cli, tmp_path):
     found = figures(cli)
     assert (found["source"], found["outcome"]) == ("run", "failed")
     rows = {row["name"]: row for row in found["phases"]}
-    assert found["phases"][rows["read"]["parent"]] == rows["rank"]
-    assert (rows["rank"]["count"], rows["interpreter start"]["count"]) == (2, 2)
+    assert found["phases"][rows["read"]["parent"]] == rows["worker"]
+    assert (rows["worker"]["count"], rows["interpreter start"]["count"]) == (2, 2)
     assert ("read", 1) in [(s["name"], s["rank"]) for s in found["stragglers"]]
     assert ("save", 1) in [(cut["name"], cut["rank"]) for cut in found["unfinished"]]
 

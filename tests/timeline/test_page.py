@@ -77,18 +77,17 @@ def test_by_mouse(page):
 
 
 def test_light_dark_and_narrow(page):
-    def is_dark():
-        page.evaluate(FRAME)
-        return page.evaluate("byId('spans').getContext('2d').getImageData(2, 2, 1, 1).data[0]") < 99
+    def becomes(condition):
+        return any(page.evaluate(FRAME) or page.evaluate(condition) for _ in range(1000))
 
-    assert not is_dark()
+    brightness = "byId('spans').getContext('2d').getImageData(2, 2, 1, 1).data[0]"
+    assert becomes(f"{brightness} > 200")
     page.emulate_media(color_scheme="dark")
-    assert is_dark()
+    assert becomes(f"{brightness} < 50")
     page.click("#theme")
-    assert not is_dark()
+    assert becomes(f"{brightness} > 200")
     page.set_viewport_size({"width": 380, "height": 700})
-    page.evaluate(FRAME)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert becomes("document.documentElement.scrollWidth <= 380 && byId('spans').width < 380")
 
 
 def test_a_log_stays_text_with_its_noise_folded_and_secrets_masked(cli, tmp_path, visit):
@@ -120,6 +119,14 @@ def test_names_in_a_trace_stay_text(cli, tmp_path, visit):
     assert page.locator("img").count() == 0
 
 
+def test_a_trace_beside_the_logs_does_not_hide_the_failure(cli, tmp_path, visit):
+    (tmp_path / "job").mkdir()
+    saved(tmp_path / "job/profile.json", server())
+    (tmp_path / "job/a.err").write_text("Traceback (most recent call last):\nKeyError: 'x'\n")
+    assert cli("explain", "job", "--html", "page.html").returncode == 0
+    assert text(visit(), "h1").startswith("FAILED")
+
+
 def test_a_hung_run_has_stacks_plots_and_evidence(tmp_path, visit):
     run = Recorder("run", ["train.py"], tmp_path / "run")
     for rank in (0, 1):
@@ -140,7 +147,7 @@ def test_a_hung_run_has_stacks_plots_and_evidence(tmp_path, visit):
     assert text(page, "#stacks li") == f"{MARKUP} src/train.py:7"
     assert "loading" in text(page, "#evidence")
     page.locator("#plots canvas").first.hover()
-    assert text(page, "#detail").endswith("rank-1 51% · rank-0 50%")
+    assert text(page, "#detail").endswith("rank 1 51% · rank 0 50%")
     assert page.locator("#plots canvas").last.get_attribute("aria-label").endswith("2.3 GiB")
     page.press("#spans", "ArrowDown")
     assert text(page, "#detail").startswith("stalled · 5s")

@@ -52,9 +52,11 @@ def test_a_stage_lasts_until_it_is_ready(run):
     run.span("waiting for talker", run.started, run.started + 20, stage="voice", rank=1, wait=True)
     run.event("end", t=run.started + 100, status=0, outcome="succeeded")
     trace = load([run.path])
+    assert [round(gap.seconds) for gap in Timeline(load([run.path])).gaps] == [20, 10]
     trace.cut_at("ready")
     timeline = Timeline(trace)
     assert (trace.seconds, timeline.saving) == approx((30, 10))
+    assert [row.name for row in timeline.critical_path] == ["stage talker", "stage voice"]
     assert "dependency" in points(timeline)["in-turn"].advice
 
 

@@ -39,7 +39,13 @@ def write_page(
     if timeline is None and all(path.is_file() or path.is_dir() for path in paths):
         with suppress(OutriderError):
             timeline = Timeline(load(paths))
-    if timeline and timeline.trace.source in ("phases", "chrome", "recording"):
+    traced = timeline and timeline.trace.source in ("phases", "chrome", "recording")
+    if (
+        traced
+        and verdict
+        and verdict.outcome == "unknown"
+        and not any(f.evidence for f in verdict.findings)
+    ):
         verdict = None  # A trace says nothing of how the job ended.
     run = Run(paths[0]) if paths and is_run(paths[0]) else None
     stalls = run.of_type("stall") if run else []

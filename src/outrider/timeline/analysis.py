@@ -1,13 +1,13 @@
 """Everything that is worked out from a trace, and its form as JSON."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import median
 from typing import Any
 
 from outrider.record.masking import mask
 from outrider.record.spans import Span
 from outrider.timeline.gaps import Gap, find_gaps, largest_part, wrappers
-from outrider.timeline.rows import Row, fold, row_names
+from outrider.timeline.rows import Row, fold, mark_critical, row_names
 from outrider.timeline.stages import Stage, find_stages, in_turn
 from outrider.timeline.stragglers import find_stragglers, is_scatter, last_item
 from outrider.timeline.streams import stream_statistics
@@ -33,6 +33,9 @@ class Timeline:
             self.stages = find_stages(self.rows)
             self.in_turn, self.saving = in_turn(self.stages, trace.seconds)
             self.stragglers = find_stragglers(self.rows, trace.seconds)
+            if slow := next((s for s in self.stragglers if s.rank is not None), None):
+                tree.follow(replace(slow.row.spans[0].track, rank=slow.rank))
+            mark_critical(tree, [self.root, *self.rows])
             flagged = [span for span in trace.spans if span.extra]
             self.streams = stream_statistics(flagged, self.names)
             self.unfinished = [span for span in flagged if span.extra.get("open")]
@@ -44,7 +47,9 @@ class Timeline:
     @property
     def critical_path(self) -> list[Row]:
         """The rows with time of their own on it. With the root's, that adds up to the whole."""
-        return [row for row in self.rows if row.critical > 0]
+        gaps = {gap.within: gap.start for gap in sorted(self.gaps, key=lambda gap: gap.seconds)}
+        rows = [row for row in self.rows if row.critical > 0]
+        return sorted(rows, key=lambda row: gaps.get(row, row.start))
 
     def to_json(self) -> dict[str, Any]:
         """Times of day become seconds after the start."""

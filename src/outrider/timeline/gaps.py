@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from outrider.record.spans import Span
 from outrider.timeline.rows import Row, by_rank
-from outrider.timeline.trace import Interval, covered
+from outrider.timeline.trace import Interval, covered, ready_at
 from outrider.timeline.tree import Tree
 
 MOST = 0.5
@@ -93,7 +93,8 @@ def _between(tree: Tree, spans: list[Span], names: dict[str, str]) -> dict[Sides
     found: dict[Sides, list[Interval]] = defaultdict(list)
     for span in spans:
         after, gap = None, None
-        for inner, start, end in tree.pieces(span, span.start, span.end):
+        # Once it is ready, a server with nothing to do is not a gap.
+        for inner, start, end in tree.pieces(span, span.start, ready_at(span)):
             if inner is None:
                 gap = (start, end)
                 continue

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from outrider.record.duration import duration
 from outrider.record.masking import mask
+from outrider.record.ranks import name_ranks
 from outrider.record.reader import Run, spans_name
 from outrider.record.spans import span_files
 from outrider.timeline.analysis import Timeline
@@ -103,7 +104,9 @@ def _unfinished(timeline: Timeline) -> Iterator[Point]:
         places[" > ".join(list(stack)[-NAMED:])][name] = rank
     for place, whose in sorted(places.items(), key=lambda p: len(p[1]))[:NAMED]:
         ranks = [rank for rank in whose.values() if rank is not None]
-        yield Point("unfinished", f"{place} {verb} in {_listed(list(whose))}", ranks=ranks)
+        plain = all(name == f"rank {rank}" for name, rank in whose.items())
+        named = name_ranks(ranks) if plain else _listed(list(whose))
+        yield Point("unfinished", f"{place} {verb} in {named}", ranks=ranks)
 
 
 def _in_turn(timeline: Timeline) -> Iterator[Point]:

@@ -95,7 +95,6 @@ def row_names(spans: list[Span]) -> dict[str, str]:
 
 def fold(tree: Tree, names: dict[str, str]) -> Row:
     root = Row("", [tree.root])
-    critical = tree.critical()
     rows = [root]
     for row in rows:
         for spans in by_rank(row.spans):
@@ -103,16 +102,22 @@ def fold(tree: Tree, names: dict[str, str]) -> Row:
             if seconds > row.seconds:
                 row.seconds, row.self_seconds = seconds, own
         row.start, row.end = min(map(START, row.spans)), max(map(END, row.spans))
-        row.critical = sum(map(critical.get, row.spans, repeat(0.0)))
         groups: dict[object, list[Span]] = defaultdict(list)
         for child in tree.inside(row.spans):
             groups[names[child.name], child.track.stage, child.track.attempt].append(child)
         row.rows = [Row(names[g[0].name], g, row, row.depth + 1) for g in groups.values()]
         rows += row.rows
-    for row in reversed(rows):
+    for row in rows:
         row.rows.sort(key=lambda inner: (inner.start, inner.end))
-        row.on_path = row.critical > 0 or any(inner.on_path for inner in row.rows)
     return root
+
+
+def mark_critical(tree: Tree, rows: list[Row]) -> None:
+    """`rows` has each before its own."""
+    critical = tree.critical()
+    for row in reversed(rows):
+        row.critical = sum(map(critical.get, row.spans, repeat(0.0)))
+        row.on_path = row.critical > 0 or any(inner.on_path for inner in row.rows)
 
 
 def by_rank(spans: list[Span]) -> Iterable[list[Span]]:

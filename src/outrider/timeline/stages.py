@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from outrider.record.spans import Span
 from outrider.timeline.gaps import NOTABLE
 from outrider.timeline.rows import Row
-from outrider.timeline.trace import covered
+from outrider.timeline.trace import covered, ready_at
 
 OVERLAP = 0.1  # Of the shorter of two stages. With less than this in common, they ran in turn.
 
@@ -37,7 +37,7 @@ def find_stages(rows: list[Row]) -> list[Stage]:
                 (waits if row.wait else work)[row.stage, span.track.replica or 0].append(span)
     stages = []
     for key, spans in work.items():
-        start, end = min(span.start for span in spans), max(map(_ready, spans))
+        start, end = min(span.start for span in spans), max(map(ready_at, spans))
         waited = covered((s.start, s.end) for s in waits[key]) if key in waits else None
         stages.append(Stage(*key, start, end, waited))
     return sorted(stages, key=lambda stage: (stage.start, stage.stage, stage.replica))
@@ -54,12 +54,3 @@ def in_turn(stages: list[Stage], whole: float) -> tuple[list[Stage], float]:
         return [], 0.0
     saving = covered((s.start, s.end) for s in stages) - max(s.seconds for s in stages)
     return (chain[::-1], saving) if saving >= NOTABLE * whole else ([], 0.0)
-
-
-def _ready(span: Span) -> float:
-    after = span.extra.get("ready_after")
-    return (
-        span.start + after
-        if type(after) is float and 0 <= after < span.end - span.start
-        else span.end
-    )

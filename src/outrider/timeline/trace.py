@@ -11,6 +11,7 @@ from outrider.record.masking import mask
 from outrider.record.spans import Span, Track
 
 MOST_SPANS = 20_000_000
+_ENDINGS = ("open", "raised", "chunks")  # What is no longer true of a span that was cut.
 
 Interval = tuple[float, float]
 
@@ -43,20 +44,33 @@ class Trace:
         return self.end - self.start
 
     def cut_at(self, name: str) -> None:
-        """Drop what follows the last phase or mark of that name."""
-        ends = [span.end for span in self.spans if span.name == name]
+        """Drop what follows the last phase or mark of that name: a rank's own, if it has one."""
+        ends: dict[tuple[int, int | None], float] = {}
+        for span in sorted((s for s in self.spans if s.name == name), key=lambda s: s.end):
+            ends[span.track.attempt, span.track.rank] = self.end = span.end
         if not ends:
             raise OutriderError(
                 f"no phase or mark is named {name!r}",
                 "Give --until a name that `outrider timeline --all` shows.",
             )
-        self.end, self.outcome = max(ends), None
-        self.spans = [span for span in self.spans if span.start <= self.end]
+        kept = []
         for span in self.spans:
-            if span.end > self.end:
-                span.end = self.end
-                span.extra = {k: v for k, v in span.extra.items() if k not in ("open", "raised")}
+            end = ends.get((span.track.attempt, span.track.rank), self.end)
+            if span.start < end < span.end:
+                span.end = end
+                span.extra = {k: v for k, v in span.extra.items() if k not in _ENDINGS}
+            if span.end <= end:
+                kept.append(span)
+        self.spans, self.outcome = kept, None
         self.samples = [sample for sample in self.samples if sample["t"] <= self.end]
+
+
+def ready_at(span: Span) -> float:
+    """When a process said that it was ready, or else the span's end."""
+    after = span.extra.get("ready_after")
+    if isinstance(after, float) and after >= 0:
+        return min(span.start + after, span.end)
+    return span.end
 
 
 def close_open(spans: list[Span], end: float) -> None:

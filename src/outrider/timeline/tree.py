@@ -14,6 +14,7 @@ from outrider.record.spans import NO_EXTRA, Span, Track
 from outrider.timeline.trace import Trace
 
 OVERHANG = 0.1  # So much of a child may lie past its parent's end: "ready" precedes returning.
+TOGETHER = 0.05  # Ranks that end within this share of the whole end together.
 DEEPEST = 500
 NEIGHBOURS = 4  # How many earlier processes of a rank or stage are tried as a track's host.
 
@@ -72,6 +73,15 @@ class Tree:
             if child.end > reached:
                 reached = child.end
         return left + high - reached if high > reached else left
+
+    def follow(self, slow: Track) -> None:
+        """Lead the critical path through a straggler. Its peers end with it, but by waiting."""
+        tops = self.guests[self.root]
+        peers = [s for s in tops if (s.track.attempt, s.track.stage) == (slow.attempt, slow.stage)]
+        if own := [span for span in peers if span.track.rank == slow.rank]:
+            limit = max(map(END, own)) + TOGETHER * (self.root.end - self.root.start)
+            others = {s for s in peers if s.track.rank not in (None, slow.rank) and s.end <= limit}
+            self._waited_for[self.root] = _Guests([s for s in tops if s not in others])
 
     def critical(self) -> dict[Span, float]:
         """The spans on the critical path, each with the time there that is its own."""
@@ -159,7 +169,12 @@ class _Guests:
     """Answers "of those that had begun by then, which ended last?"."""
 
     def __init__(self, spans: list[Span]) -> None:
-        spans.sort(key=START)
+        # One that only waits is on the path only while nothing else is going on.
+        kinds: dict[bool, list[Span]] = {True: [], False: []}
+        for span in sorted(spans, key=START):
+            kinds[span.extra.get("wait") is True].append(span)
+        self._waits = _Guests(kinds[True]) if kinds[True] and kinds[False] else None
+        spans = kinds[False] or kinds[True]
         self._starts = [span.start for span in spans]
         self._last = list(accumulate(spans, _later))
 
@@ -168,15 +183,18 @@ class _Guests:
         while high > low:
             at = bisect_left(self._starts, high)
             if not at or (guest := self._last[at - 1]).end <= low:
-                pieces.append((None, low, high))
+                pieces += self._idle(low, high)
                 break
             if guest.end < high:
-                pieces.append((None, guest.end, high))
+                pieces += self._idle(guest.end, high)
                 high = guest.end
             start = guest.start if guest.start > low else low
             pieces.append((guest, start, high))
             high = start
         return pieces[::-1]
+
+    def _idle(self, low: float, high: float) -> list[Piece]:
+        return self._waits.fill(low, high)[::-1] if self._waits else [(None, low, high)]
 
 
 def by_track(spans: list[Span]) -> dict[Track, list[Span]]:
@@ -191,7 +209,7 @@ def by_track(spans: list[Span]) -> dict[Track, list[Span]]:
 
 
 def _later(one: Span, other: Span) -> Span:
-    return other if other.end > one.end else one
+    return other if other.end >= one.end else one
 
 
 def _fits(span: Span, outer: Span) -> bool:

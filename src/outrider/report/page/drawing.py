@@ -9,7 +9,7 @@ from outrider.record.spans import Span
 from outrider.report.text import clean
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.lanes import Lane, lay_out
-from outrider.timeline.trace import Interval, masked
+from outrider.timeline.trace import Interval, masked, process_name
 
 MOST_DRAWN = 250_000
 MOST_POINTS = 200_000
@@ -35,16 +35,18 @@ def drawing(timeline: Timeline, stalls: list[Interval]) -> dict[str, Any]:
         for name, kind, intervals in (("stalled", "open", stalls), ("no phase", "gap", gaps))
         if intervals
     ]
+    processes = lay_out(spans)
+    names = {process.track.rank: process_name(process.track) for process in reversed(processes)}
     groups += [
         {"name": clean(process.name), "lanes": [columns.rows(lane) for lane in process.lanes]}
-        for process in lay_out(spans)
+        for process in processes
     ]
     return {
         "length": max(round(trace.seconds * 1e6), 1),
         "groups": groups,
         "kinds": [[clean(name), family, kind] for name, family, kind in columns.kinds],
         "notes": [clean(note)[:400] for note in columns.notes],
-        "plots": _plots(trace.samples, trace.start),
+        "plots": _plots(trace.samples, trace.start, names),
     }
 
 
@@ -104,12 +106,13 @@ class _Columns:
         return self.notes.setdefault(note, len(self.notes))
 
 
-def _plots(samples: list[Event], zero: float) -> list[dict[str, Any]]:
+def _plots(samples: list[Event], zero: float, names: dict[int | None, str]) -> list[dict[str, Any]]:
     """A long run keeps the highest of each few samples, since peaks are what kills a job."""
     step = len(samples) // MOST_POINTS + 1
     processes: dict[tuple[str, int], list[Event]] = defaultdict(list)
     for sample in samples:
-        processes[str(sample.get("name")), sample.get("attempt", 0)].append(sample)
+        name = names.get(sample.get("rank", -1), str(sample.get("name")))
+        processes[name, sample.get("attempt", 0)].append(sample)
     plots = []
     for key, (title, unit) in PLOTS.items():
         lines = []

@@ -36,19 +36,21 @@ def contexts(findings: Sequence[Finding], paths: Sequence[Path]) -> dict[Evidenc
     for name, quotes in wanted.items():
         places = [*(path / name for path in paths if path.is_dir()), Path(name)]
         if name != "stdin" and (file := next(filter(Path.is_file, places), None)):
+            # Little is shown of a file that was not asked about, such as the job's source.
+            given = any(file.absolute().is_relative_to(path.absolute()) for path in paths)
             with suppress(OutriderError):
-                found.update(_search(file, quotes))
+                found.update(_search(file, quotes, REACH if given else IN_VIEW))
     return found
 
 
-def _search(file: Path, quotes: set[Evidence]) -> Iterator[tuple[Evidence, Context]]:
+def _search(file: Path, quotes: set[Evidence], reach: int) -> Iterator[tuple[Evidence, Context]]:
     for window in windows(file):
         first, last = window.number(window.start), window.number(window.end)
         for evidence in [quote for quote in quotes if first <= quote.line <= last]:
             if (at := _locate(window, evidence, first)) is not None:
                 quotes.remove(evidence)
-                before = [(window.number(p), text) for p, text in window.before(at, REACH)]
-                after = [(window.number(p), text) for p, text in window.after(at, REACH)]
+                before = [(window.number(p), text) for p, text in window.before(at, reach)]
+                after = [(window.number(p), text) for p, text in window.after(at, reach)]
                 yield evidence, (before, (evidence.line, window.text(*window.span(at))), after)
         if not quotes:
             return
@@ -83,8 +85,9 @@ def _side(lines: list[Line], word: str, order: int) -> list[Markup]:
         alike = list(group)
         runs += [alike] if len(alike) >= REPEATS else [[line] for line in alike]
     shown = [_run(run[::order]) for run in runs]
-    near, far = shown[:IN_VIEW], shown[IN_VIEW:]
-    if far:
+    near, far = shown, shown[IN_VIEW:]
+    if len(far) >= REPEATS:
+        near = shown[:IN_VIEW]
         count = sum(map(len, runs[IN_VIEW:]))
         near.append(tag("details", tag("summary", f"{count} {word} lines"), far[::order]))
     return near[::order]

@@ -30,7 +30,7 @@ function drawPlot(plot) {
   pen.save();
   pen.clip(new Path2D(`M${view.left} 0h${view.width}v${PLOT}h-${view.width}z`));
   if (view.cursor !== null) pen.fillRect(Math.round(toX(view.cursor)), 0, 1, PLOT);
-  const toY = (value) => PLOT - INSET - (value / (plot.peak || 1)) * (PLOT - 2 * INSET);
+  const toY = (value) => PLOT - INSET - (value / Math.max(plot.peak, plot.unit === "%" ? 100 : 1)) * (PLOT - 2 * INSET);
   Object.assign(pen, { lineWidth: 1.5, lineJoin: "round" });
   for (const line of plot.lines) {
     pen.strokeStyle = colours.lines[processes.indexOf(line.name) % PALE.length];

@@ -54,7 +54,7 @@ function drawRow(pen, row, y) {
     const [name, family, kind] = data.kinds[number];
     const x = Math.max(toX(starts[at]), view.left);
     const width = Math.min(toX(ends[at]), right) - x;
-    const drawn = width > 3 ? width - 1 : Math.max(width, 1);
+    const drawn = width > 3 && row.height === ROW ? width - 1 : Math.max(width, 1);
     const fill = colours.kinds[kind] ?? colours.fills[family % PALE.length];
     if (picked.matches) pen.globalAlpha = picked.matches[number] ? 1 : 0.2;
     if (fill !== painted) pen.fillStyle = painted = fill;

@@ -6,12 +6,12 @@ const data = JSON.parse(byId("data").textContent);
 const view = { from: 0, to: data.length, left: 0, width: 1, cursor: null };
 const painters = [];
 const FONT = "12px system-ui, sans-serif";
-// The same ten hues at four levels of lightness: fills and lines, on light and on dark.
+// The same eight hues at four levels of lightness: fills and lines, on light and on dark.
 const palette = (codes) => codes.split(" ").map((code) => `#${code}`);
-const PALE = palette("a5ceff 95ddbd d7bdf8 e8c58b 84dbe5 f6b4d2 b8d69c bfc5ff faba9d 8fd5f8");
-const DEEP = palette("335c8f 0c6b4d 674c85 765406 006974 824362 496527 51548f 86482a 006486");
-const STRONG = palette("3475c4 008d5f 885cb5 9f6800 008a9b af4d80 588418 6668c4 b55422 0081b6");
-const BRIGHT = palette("76b4ff 4fcb9c c49bf3 dca744 00c8d8 ee8dbd 96c166 a1a7ff f59569 43c0f3");
+const PALE = palette("a6cdff eac586 91debc d8bcfa fdb89a 80dbeb bdd594 f6b3d8");
+const DEEP = palette("385b8f 765406 0c6b4d 674c85 86482a 006878 4f6422 804367");
+const STRONG = palette("4780d2 ab7400 00996b 9468c2 c26030 0095ae 6d8e1c b95a93");
+const BRIGHT = palette("7cb2ff dca744 4fcb9c c49bf3 f59569 0ec7de 9ebf5f eb8ec4");
 const MARGIN = 12;
 let colours;
 

@@ -27,7 +27,10 @@ def load(paths: Sequence[Path]) -> Trace:
                 return read_run(Run(path)) if is_run(path) else read_recording(path)
         files = [f for p in paths for f in (sorted(p.glob("*.json*")) if p.is_dir() else [p])]
         if traces := [file for file in files if is_trace(file)]:
-            return _join([_read_file(file, alone=len(traces) == 1) for file in traces])
+            trace = _join([_read_file(file, alone=len(traces) == 1) for file in traces])
+            if others := [path.name for path in paths if path.is_file() and path not in traces]:
+                trace.notes.append(f"Left out of the timeline, as no traces: {', '.join(others)}.")
+            return trace
         from outrider.timeline.sources.logs import read_logs
 
         return read_logs(paths)

@@ -33,9 +33,11 @@ def read_run(run: Run) -> Trace:
     samples = [sample for sample in run.samples() if "t" in sample]
     if not run.end:  # A launcher that was killed wrote samples until then.
         end = max([end, *(sample["t"] for sample in samples[-1:])])
-    spans = _launcher_spans(run.of_type("span"))
+    spans = []
     for attempt in attempts:
         spans += _attempt_spans(run, attempt, files[attempt], end)
+    ranks = {(s.track.attempt, s.track.rank): s.track for s in spans if "life" in s.extra}
+    spans += _launcher_spans(run.of_type("span"), ranks)
     trace = Trace(run.header.get("kind", "run"), spans, start, end, samples=samples)
     trace.start = min([start, *[span.start for span in spans]])
     trace.end = max([end, *[span.end for span in spans]])
@@ -77,9 +79,7 @@ def _life(start: Event, exit: Event | None, ready: float | None, end: float) -> 
     if ready:
         extra["ready_after"] = max(ready - began, 0.0)
     name = stage_name(track.stage) if track.stage is not None else track.role or "rank"
-    return Span(
-        "rank" if name == "default" else name, began, exit["t"] if exit else end, track, extra
-    )
+    return Span(name, began, exit["t"] if exit else end, track, extra)
 
 
 def _enclose(life: Span, noted: list[Span]) -> None:
@@ -94,7 +94,8 @@ def _enclose(life: Span, noted: list[Span]) -> None:
         life.end = max(life.end, max([span.end for span in noted]))
 
 
-def _launcher_spans(events: list[Event]) -> list[Span]:
+def _launcher_spans(events: list[Event], ranks: dict[tuple[int, int | None], Track]) -> list[Span]:
+    """What the launcher noted about a rank goes on that rank's track."""
     tracks: dict[object, Track] = {}
     jobs: dict[tuple[str, str], list[Event]] = defaultdict(list)
     spans = []
@@ -103,6 +104,7 @@ def _launcher_spans(events: list[Event]) -> list[Span]:
             jobs[str(event["group"]), str(event.get("item", event["group"]))].append(event)
         else:
             track = tracks.setdefault(tuple(map(event.get, _PLACE)), _track(event))
+            track = ranks.get((track.attempt, track.rank), track)
             spans.append(_span(event, event["name"], track))
     sizes = Counter(step for step, _ in jobs)
     for (step, item), parts in jobs.items():
