@@ -1,4 +1,4 @@
-"""`outrider flow`: a `cwl-runner`. The outputs go to standard output, all else to standard error."""
+"""`outrider flow`: a `cwl-runner`. Standard output gets the outputs, and nothing else."""
 
 import argparse
 import gc

@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.action == "why":
         return _why(arguments)
+    from outrider.flow.place import some
     from outrider.flow.reuse import upkeep
     from outrider.flow.reuse.store import Store, store_folder
     from outrider.record.duration import duration
@@ -59,9 +60,9 @@ def main(arguments: argparse.Namespace) -> int:
             raise OutriderError(f"--older-than is {days}", "Give a number of days, from 0.")
         upkeep.prune(store, DEFAULT_DAYS if days is None and most is None else days, most)
         before, held = held, upkeep.usage(store)
-        print(f"Removed {before.jobs - held.jobs:,} jobs, {_size(before.bytes - held.bytes)}.")
+        print(f"Removed {some(before.jobs - held.jobs)}, {_size(before.bytes - held.bytes)}.")
     print(
-        f"{folder}: {held.jobs:,} jobs, {_size(held.bytes)}, {duration(held.work_seconds)} of work"
+        f"{folder}: {some(held.jobs)}, {_size(held.bytes)}, {duration(held.work_seconds)} of work"
     )
     return 0
 

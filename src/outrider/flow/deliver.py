@@ -15,13 +15,16 @@ _REWRITTEN = ("contents", "listing", "secondaryFiles", "dirname", "nameroot", "n
 
 
 class Delivery:
-    """No path in `inputs` is overwritten. Files under `movable` are ours alone, and are moved."""
+    """No path in `inputs` is overwritten. Files under `movable` are ours alone, and are moved.
 
-    def __init__(self, outdir: str, inputs: set[str], movable: str) -> None:
+    Outputs with the same real path are one output, except under `shared`, where equal ones meet.
+    """
+
+    def __init__(self, outdir: str, inputs: set[str], movable: str, shared: str) -> None:
         self.notes: list[str] = []
         self._outdir = outdir
         self._holding_inputs = {folder for path in inputs for folder in _around(path)}
-        self._movable = movable
+        self._movable, self._shared = movable, shared
         self._numbers: dict[str, Iterator[int]] = {}
         self._taken: set[str] = set()
         self._placed: dict[tuple[str, str], Object] = {}
@@ -43,9 +46,10 @@ class Delivery:
                 _copy(source, target)
 
     def _top(self, entry: Object) -> Object:
-        identity = entry["location"], entry["basename"]
+        real = os.path.realpath(source) if (source := path_of(entry)) else self._shared
+        identity = entry["location"] if within(real, self._shared) else real, entry["basename"]
         if identity not in self._placed:
-            target = self._free(os.path.basename(entry["basename"]), path_of(entry))
+            target = self._free(os.path.basename(entry["basename"]), source)
             self._make_room(entry, target)
             self._placed[identity] = self._write(entry, target, ())
         placed = self._placed[identity] | {n: entry[n] for n in ("format",) if n in entry}

@@ -27,7 +27,8 @@ class Dispatch:
     async def run(self, task: Task, place: Place) -> tuple[Ended, float]:
         """How the task ended, and when we learned that, by `time.monotonic`."""
         loop = asyncio.get_running_loop()
-        self._batch.append((task, place.step, answer := loop.create_future()))
+        answer: asyncio.Future[tuple[Ended, float]] = loop.create_future()
+        self._batch.append((task, place.step, answer))
         if self._local:
             self._flush()
         elif len(self._batch) == 1:

@@ -3,7 +3,9 @@
 import errno
 import os
 import re
+import shutil
 import signal
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from outrider.record.masking import mask
 Log = Path | tuple[str, bytes]
 """A saved file or, if the disk refused it, its name and content."""
 
+NEARLY_FULL = 64 << 10
 FULL_DISK = "free some space (`outrider store prune`), or move the store with --store"
 _BY_ENGINE: dict[str, tuple[Kind, str]] = {
     "not-started": ("environment", "check that the command exists and can be run there"),
@@ -46,6 +49,8 @@ def of_job(task: Task, ended: Ended, logs: list[Log]) -> Finding:
         kind, advice = _BY_ENGINE[ended.reason]
         if os.strerror(errno.ENOSPC) in ended.detail:
             kind, advice = "disk", FULL_DISK
+        elif os.strerror(errno.E2BIG) in ended.detail:
+            kind, advice = "config", "pass the files as a Directory, or in a file that lists them"
         return Finding(kind, "cause", mask(ended.detail), advice, evidence=_last_line(logs))
     from outrider.diagnose.text import explain_logs
 
@@ -56,7 +61,10 @@ def of_job(task: Task, ended: Ended, logs: list[Log]) -> Finding:
             return replace(cause, ranks=[])
         guess = guess or cause
     status, command = ended.status or 0, os.path.basename(task.argv[0])
-    if status == -signal.SIGKILL:
+    if (task.cwd and os.path.isdir(task.cwd)) and shutil.disk_usage(task.cwd).free < NEARLY_FULL:
+        summary = f"`{command}` failed with no space left on the store's disk"
+        finding = Finding("disk", "cause", summary, FULL_DISK)  # Its own words had no room.
+    elif status == -signal.SIGKILL:
         summary = f"`{command}` was killed (SIGKILL), most often for lack of memory"
         finding = Finding("host-memory", "cause", summary, _BY_ENGINE["host-memory"][1])
         finding.certain = False
@@ -77,7 +85,7 @@ def of_job(task: Task, ended: Ended, logs: list[Log]) -> Finding:
     return finding
 
 
-def of_error(error: BaseException) -> Finding:
+def of_error(error: BaseException, logs: Sequence[Log] = ()) -> Finding:
     """The cause of a job that could not be made, or whose outputs could not be collected."""
     chain = [error]
     while deeper := chain[-1].__cause__:
@@ -98,7 +106,9 @@ def of_error(error: BaseException) -> Finding:
         kind = "input"
     elif "Did not find output file" in said:
         kind, advice = "code", "it exited without an error: check its output, and the `glob`"
-    return Finding(kind, "cause", said or type(error).__name__, advice, evidence=evidence)
+    return Finding(
+        kind, "cause", said or type(error).__name__, advice, evidence=evidence + _last_line(logs)
+    )
 
 
 def fold(failures: list[tuple[Place, Finding]], role: Role) -> list[Finding]:
@@ -112,13 +122,13 @@ def fold(failures: list[tuple[Place, Finding]], role: Role) -> list[Finding]:
         groups.setdefault((place.step, finding.kind, gist), []).append((place, finding))
     folded = []
     for group in groups.values():
-        _, finding = min(group, key=lambda pair: pair[0].index)
+        _, finding = min(group, key=lambda pair: pair[0].at)
         summary = f"{describe(place for place, _ in group)}: {finding.summary}"
         folded.append(replace(finding, role=role, summary=summary, count=len(group)))
     return folded
 
 
-def _last_line(logs: list[Log]) -> list[Evidence]:
+def _last_line(logs: Sequence[Log]) -> list[Evidence]:
     for log in logs:
         name, data = (str(log), log.read_bytes()) if isinstance(log, Path) else log
         if data := data.rstrip():

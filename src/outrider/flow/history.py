@@ -26,7 +26,7 @@ def find_flow(name: str | None) -> Run:
 
 def description(run: Run) -> Object:
     """The workflow, inputs and outputs of a run, as far as it came."""
-    return {name: value for line in run._objects(FLOW) for name, value in line.items()}
+    return {name: value for line in run.objects(FLOW) for name, value in line.items()}
 
 
 def why_not_reused(run: Run) -> Iterator[tuple[Place, str | None]]:
@@ -41,9 +41,10 @@ def why_not_reused(run: Run) -> Iterator[tuple[Place, str | None]]:
         labelled: dict[tuple[str, str], list[Object]] = {}
         for place, job in then.items():
             labelled.setdefault((place.step, place.label), []).append(job)
+        positioned = {place[:2]: job for place, job in then.items()}
         for place, job in jobs.items():
             same = labelled.get((place.step, place.label), [])
-            before = same[0] if len(same) == 1 else then.get(place)
+            before = same[0] if len(same) == 1 else positioned.get(place[:2])
             if reasons[place] == "" and before:
                 reasons[place] = _difference(job, before)
     for place, reason in reasons.items():
@@ -63,7 +64,7 @@ def _difference(job: Object, before: Object) -> str:
 
 def _jobs(run: Run) -> dict[Place, Object]:
     jobs: dict[Place, Object] = {}
-    for line in run._objects(JOBS):
+    for line in run.objects(JOBS):
         place = Place(line["step"], tuple(line["index"]), line["label"])
         if "reused" in line or place in jobs:
             jobs.setdefault(place, {}).update(line)
@@ -74,5 +75,5 @@ def _earlier(run: Run) -> Iterator[Run]:
     workflow = description(run).get("workflow")
     for other in all_runs():
         earlier = other.header.get("kind") == "flow" and other.header["id"] < run.header["id"]
-        if earlier and next(other._objects(FLOW), {}).get("workflow") == workflow:
+        if earlier and next(other.objects(FLOW), {}).get("workflow") == workflow:
             yield other

@@ -1,21 +1,21 @@
 """Takes one job from its inputs to its outputs: reused, or run and kept, and retried if need be."""
 
 import asyncio
-import itertools
 import os
+from collections import Counter
 from typing import Any
 
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
 from cwltool.update import ORIGINAL_CWLVERSION
-from cwltool.utils import normalizeFilesDirs, path_to_loc
 
 from outrider.diagnose.verdict import TRANSIENT
 from outrider.engines.base import Ended
 from outrider.flow import failures
-from outrider.flow.cwl.commands import Command, lighten
+from outrider.flow.cwl.commands import Command
 from outrider.flow.cwl.containers import Containers
 from outrider.flow.cwl.javascript import evaluate
+from outrider.flow.cwl.shortcuts import normalize
 from outrider.flow.dispatch import Dispatch
 from outrider.flow.journal import Journal
 from outrider.flow.options import Options
@@ -24,7 +24,7 @@ from outrider.flow.reuse.digests import Content
 from outrider.flow.reuse.keys import Key, Keys
 from outrider.flow.reuse.results import NotKept, Results
 from outrider.flow.reuse.store import remove
-from outrider.flow.values import Object, entries, plain, short
+from outrider.flow.values import Object, located, plain, short
 
 FIRST_PAUSE_S = 1  # Before a retry; each pause is twice the last.
 
@@ -37,13 +37,10 @@ class _Tool:
     """What all of a tool's jobs share."""
 
     def __init__(self, process: Any, image: str | None, environment: list[str]) -> None:
-        lighten(process)
         self.process = process
         self.image = image
         self.defaults = {short(i["id"]): plain(i.get("default")) for i in process.tool["inputs"]}
-        entry: Any
-        for entry in entries(self.defaults):
-            path_to_loc(entry)
+        located(self.defaults)
         self.requirements = {r["class"]: r for r in (*process.hints, *process.requirements)}
         if not image:
             self.requirements.pop("DockerRequirement", None)
@@ -80,7 +77,8 @@ class Jobs:
         self._dispatch = dispatch
         self._results = results
         self._journal = journal
-        self._folders = (f"{work}/{number}" for number in itertools.count())
+        self._work = work
+        self._named: Counter[str] = Counter()
         self._spare_scratch: list[str] = []
         self._tools: dict[int, _Tool] = {}
         self.window = dispatch.window
@@ -95,8 +93,7 @@ class Jobs:
             name: plain(default) if given.get(name) is None else given[name]
             for name, default in tool.defaults.items()
         }
-        if any(not entry.get("basename") or "location" not in entry for entry in entries(inputs)):
-            normalizeFilesDirs(inputs)
+        normalize(inputs)
         key, reason = None, "--no-reuse was given"
         if self._options.reuse and not (
             reason := tool.bar_to_reuse(inputs, self._options.eval_timeout)
@@ -108,23 +105,30 @@ class Jobs:
 
             key, found = await results.digests.run(look_up)
             if not isinstance(found, str):
-                outputs = results.restore(key, found, next(self._folders))
+                outputs = results.restore(key, found, self._folder(place))
                 self._journal.reused(place, key, found["seconds"])
                 return outputs
             reason = found
         self._journal.missed(place, key, reason)
-        for attempt in itertools.count():
+        attempt = 0
+        while True:
             async with self._room:
                 if (made := await self._attempt(tool, inputs, key, place, attempt)) is not None:
-                    break
+                    return made
             await asyncio.sleep(FIRST_PAUSE_S * 2 ** min(attempt, 6))
-        return made
+            attempt += 1
+
+    def _folder(self, place: Place) -> str:
+        """A new folder's path. Its name is the same in each run, since an output can bear it."""
+        name = place.file_name.replace(".", "_")
+        self._named[name] += 1
+        return f"{self._work}/{name}" + (f"~{n}" if (n := self._named[name]) > 1 else "")
 
     async def _attempt(
         self, tool: _Tool, inputs: Object, key: Key | None, place: Place, attempt: int
     ) -> Object | None:
         """Run the job once. None: it failed in a way that another attempt can get past."""
-        folder, journal = next(self._folders), self._journal
+        folder, journal = self._folder(place), self._journal
         if self._spare_scratch:
             scratch = self._spare_scratch.pop()
         else:
@@ -142,7 +146,8 @@ class Jobs:
         else:
             self._spare_scratch.append(scratch)
         if ended.reason == "exited" and command.succeeded(ended.status):
-            outputs = command.collect(ended.status)
+            with journal.blaming(place, logs):
+                outputs = command.collect(ended.status)
             return await self._keep(key, uses, outputs, folder, place, ended, seen)
         logs += journal.save_logs(place, attempt, *command.redirected)
         finding = failures.of_job(task, ended, logs)

@@ -3,14 +3,14 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from outrider.diagnose.verdict import Finding, Verdict
 from outrider.engines.base import Ended
 from outrider.flow import failures
 from outrider.flow.history import JOBS
-from outrider.flow.place import Place
+from outrider.flow.place import Place, some
 from outrider.flow.progress import Count
 from outrider.flow.reuse.keys import Key
 from outrider.record.duration import duration
@@ -77,14 +77,14 @@ class Journal:
             count.failed += 1
 
     @contextmanager
-    def blaming(self, place: Place) -> Iterator[None]:
+    def blaming(self, place: Place, logs: Sequence[failures.Log] = ()) -> Iterator[None]:
         """Whatever goes wrong here fails `place` alone: the rest of the workflow goes on."""
         try:
             yield
         except failures.Failed:
             raise
         except Exception as error:
-            self.failed(place, failures.of_error(error))
+            self.failed(place, failures.of_error(error, logs))
             raise failures.Failed({}) from error
 
     def save_logs(
@@ -113,10 +113,10 @@ class Journal:
             findings.append(survived)
         notes = [self._tally(bool(cause)), *self.notes]
         if tried := sum(place in lost for place, _ in self._retries):
-            notes.append(f"{_some(tried, 'retry', 'retries')} did not help.")
+            notes.append(f"{some(tried, 'retry', 'retries')} did not help.")
         if self._not_kept:
             place, reason = self._not_kept[0]
-            notes.append(f"Not kept: {_some(len(self._not_kept))} ({place}: {reason}).")
+            notes.append(f"Not kept: {some(len(self._not_kept))} ({place}: {reason}).")
         if self._has_logs:
             notes.append(f"The jobs' output is in {self.recorder.path}")
         seconds = time.time() - self.recorder.started
@@ -127,16 +127,16 @@ class Journal:
             sum(getattr(count, field) for count in self.counts.values())
             for field in ("done", "reused", "failed")
         )
-        tally = f"{_some(done)} ran, {reused:,} reused" + (f", {lost:,} failed." if lost else ".")
+        tally = f"{some(done)} ran, {reused:,} reused" + (f", {lost:,} failed." if lost else ".")
         if not failed:
             return tally
         if not self._kept:
             return f"{tally} No finished work is kept."
         work = duration(sum(self._kept))
-        return f"{tally} A rerun keeps {_some(len(self._kept), 'finished job')} ({work} of work)."
+        return f"{tally} A rerun keeps {some(len(self._kept), 'finished job')} ({work} of work)."
 
     def _job(self, place: Place, **fields: object) -> None:
-        line = json.dumps({"step": place.step, "index": place.index, "label": place.label} | fields)
+        line = json.dumps({"step": place.step, "index": place.at, "label": place.label} | fields)
         self.recorder.append(JOBS, line.encode() + b"\n")
 
 
@@ -146,10 +146,6 @@ def _item(place: Place) -> str:
 
 def _brief(key: Key | None) -> dict[str, str]:
     return {name: digest[-8:] for name, digest in key.parts.items()} if key else {}
-
-
-def _some(count: int, one: str = "job", several: str = "") -> str:
-    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def _take_end(path: str) -> bytes:

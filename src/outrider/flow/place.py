@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Place(NamedTuple):
     step: str = ""
     """The step's name, after those of the steps around it: `align/sort`."""
-    index: tuple[int, ...] = ()
+    at: tuple[int, ...] = ()
     """Its position, from 1, in each scatter around it."""
     label: str = ""
     """What was scattered over: a file's name, or a value."""
@@ -20,20 +20,24 @@ class Place(NamedTuple):
 
     def scattered(self, position: int, label: str) -> "Place":
         labels = ", ".join(filter(None, (self.label, label)))
-        return Place(self.step, (*self.index, position), labels, self.ready)
+        return Place(self.step, (*self.at, position), labels, self.ready)
 
     @property
     def item(self) -> str:
-        position = ".".join(map(str, self.index))
+        position = ".".join(map(str, self.at))
         return f"{position} ({self.label})" if self.label else position
 
     @property
     def file_name(self) -> str:
-        step = re.sub(r"[^\w-]", ".", self.step)[-100:]
-        return "-".join((step, *map(str, self.index)))
+        step = re.sub(r"[^\w-]", ".", self.step, flags=re.ASCII)[-100:]
+        return "-".join((step, *map(str, self.at)))
 
     def __str__(self) -> str:
-        return f"step {self.step}, item {self.item}" if self.index else f"step {self.step}"
+        return f"step {self.step}, item {self.item}" if self.at else f"step {self.step}"
+
+
+def some(count: int, one: str = "job", several: str = "") -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def describe(places: Iterable[Place]) -> str:

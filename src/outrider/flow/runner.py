@@ -51,8 +51,15 @@ class Result:
 def run(options: Options, command: Sequence[str]) -> Result:
     """Check everything, then run. What is wrong before the first job raises `OutriderError`."""
     began = time.time()
-    store = Store(store_folder(options.store))
-    with store.workspace(os.urandom(6).hex()) as work:
+    with ExitStack() as stack:
+        try:
+            store = Store(store_folder(options.store))
+            work = stack.enter_context(store.workspace())
+        except OSError as error:
+            raise OutriderError(
+                f"the store {store_folder(options.store)} cannot be written: {error.strerror}",
+                "Make room with `outrider store prune`, or choose another folder with --store.",
+            ) from error
         flow = _Flow(options, store, work)
         if options.validate_only:
             return Result(
@@ -86,7 +93,7 @@ class _Flow:
         self.notes += self._containers.notes + self._documents.warnings[:WARNINGS_SHOWN]
         if unused := given_inputs.unused(given, self._process):
             self.notes.append(f"The workflow has no input named {', '.join(unused)}.")
-        self._documents.close()
+        self._documents.close(self._process)
 
     def _runtime(self) -> RuntimeContext:
         context = RuntimeContext()
@@ -110,7 +117,9 @@ class _Flow:
         gc.freeze()  # The documents stay to the end, and need not be searched for garbage.
         outputs, ending = None, None
         with ExitStack() as stack:
-            engine = stack.enter_context(engines.load(options.on, **options.engine_options))
+            shared = {"folder": self._work} if options.on == "slurm" else {}
+            engine = engines.load(options.on, **options.engine_options, **shared)
+            stack.enter_context(engine)
             recorder = Recorder("flow", command, options.run_dir)
             recorder.span("load and check", began, recorder.started)
             journal = Journal(recorder)
@@ -172,7 +181,7 @@ class _Flow:
     def _deliver(self, outputs: Object, journal: Journal) -> object:
         began = time.time()
         outdir = os.path.realpath(self._options.outdir)
-        delivery = Delivery(outdir, paths_in(self._inputs), movable=self._work)
+        delivery = Delivery(outdir, paths_in(self._inputs), self._work, self._store.outputs)
         delivered = delivery.deliver(outputs)
         delivery.finish()
         journal.notes += delivery.notes

@@ -10,17 +10,18 @@ from typing import Any
 from cwltool.builder import content_limit_respected_read
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
-from cwltool.utils import WorkflowStateItem, get_listing, normalizeFilesDirs
+from cwltool.utils import WorkflowStateItem, get_listing
 from cwltool.workflow_job import object_from_state
 
 from outrider.flow.cwl.commands import Files
 from outrider.flow.cwl.documents import steps_of
 from outrider.flow.cwl.javascript import evaluate
+from outrider.flow.cwl.shortcuts import normalize
 from outrider.flow.failures import Failed
 from outrider.flow.jobs import Jobs
 from outrider.flow.journal import Journal
 from outrider.flow.place import Place
-from outrider.flow.values import Object, as_list, entries, is_entry, plain, short
+from outrider.flow.values import Object, as_list, entries, is_entry, located, plain, short
 from outrider.record.masking import mask
 
 MOST_ITEMS = 1_000_000
@@ -52,11 +53,11 @@ class Steps:
         else:
             began = time.time()
             builder = process._init_job(inputs, self._context)
-            normalizeFilesDirs(builder.job)
+            normalize(builder.job)
             outputs = builder.do_eval(process.tool["expression"])
             if not isinstance(outputs, dict):
                 raise WorkflowException(f"the expression gave {outputs!r:.80}, not an object")
-            normalizeFilesDirs(outputs)
+            normalize(outputs)
             self._require(process, outputs)
             self._journal.evaluated(place, began)
         return outputs
@@ -86,7 +87,7 @@ class Steps:
             try:
                 with self._journal.blaming(here):
                     given = object_from_state(state, step.tool["inputs"], True, True, "source")
-                    outputs = await self._step(workflow, step, plain(given), here)
+                    outputs = await self._step(workflow, step, located(plain(given)), here)
             except Failed:
                 return False
             for output in step.tool["outputs"]:

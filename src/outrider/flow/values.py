@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 Object = dict[str, Any]
+T = TypeVar("T")
+_CONTAINERS = (dict, list)
 
 
 def is_entry(value: Any) -> bool:
@@ -23,7 +25,7 @@ def entries(value: Any, nested: bool = True) -> Iterator[Object]:
     elif not isinstance(value, list):
         return
     for child in value:
-        if isinstance(child, dict | list):
+        if isinstance(child, _CONTAINERS):
             yield from entries(child, nested)
 
 
@@ -33,6 +35,14 @@ def path_of(entry: Object) -> str | None:
     if location.startswith("file://"):
         return unquote(location[location.index("/", 7) :], errors="surrogateescape")
     return location if location.startswith("/") else None
+
+
+def located(value: T) -> T:
+    """Give a `location` to each entry that was written with only a `path`."""
+    for entry in entries(value):
+        if "location" not in entry and "path" in entry:
+            entry["location"] = entry.pop("path")
+    return value
 
 
 def uri(path: str) -> str:
@@ -51,7 +61,7 @@ def short(identifier: str) -> str:
 def plain(value: Any) -> Any:
     """A copy without the YAML parser's containers, which are fifty times slower to copy."""
     if isinstance(value, dict):
-        return {key: plain(child) for key, child in value.items()}
+        return {key: child if type(child) is str else plain(child) for key, child in value.items()}
     if isinstance(value, list):
         return [plain(child) for child in value]
     return str(value) if isinstance(value, str) else value

@@ -13,7 +13,7 @@ from cwltool.process import stage_files
 from cwltool.stdfsaccess import StdFsAccess
 
 from outrider.engines.base import Task
-from outrider.flow.values import Object, path_of, plain, within
+from outrider.flow.values import Object, path_of, within
 
 
 class Files(StdFsAccess):
@@ -34,10 +34,10 @@ class Mapper(PathMapper):
             self.visit(entry, folder, basedir, copy=bool(entry.get("writable")), staged=True)
 
     def items_exclude_children(self) -> ItemsView[str, MapperEnt]:
-        folders = any("Directory" in (entry.type or "") for entry in self)
+        folders = any("Directory" in str(e.type) and key[:2] != "_:" for key, e in self.items())
         return super().items_exclude_children() if folders else self.items()
 
-    def update(self, key: str, *arguments: Any) -> MapperEnt:  # type: ignore[override]
+    def update(self, key: str, *arguments: Any) -> MapperEnt:
         self.__dict__.pop("_sources", None)
         return super().update(key, *arguments)
 
@@ -47,13 +47,6 @@ class Mapper(PathMapper):
     @cached_property
     def _sources(self) -> dict[str, tuple[str, str]]:
         return {entry.target: (key, entry.resolved) for key, entry in [*self.items()][::-1]}
-
-
-def lighten(tool: Any) -> None:
-    """cwltool copies each argument three times a job: give it plain ones."""
-    arguments = tool.tool.get("arguments", [])
-    for position, argument in enumerate(arguments):
-        list.__setitem__(arguments, position, plain(argument))
 
 
 class Command:

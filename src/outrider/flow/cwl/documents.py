@@ -18,8 +18,8 @@ from schema_salad.exceptions import SchemaSaladException
 from schema_salad.fetcher import DefaultFetcher
 
 from outrider.errors import OutriderError
-from outrider.flow.cwl import javascript, schemas
-from outrider.flow.values import Object, plain, short
+from outrider.flow.cwl import javascript, schemas, shortcuts
+from outrider.flow.values import Object, short
 
 
 class Unsupported(OutriderError):
@@ -71,10 +71,11 @@ class Documents:
                 )
             return load_tool.make_tool(uri, context)
 
-    def close(self) -> None:
+    def close(self, workflow: Process) -> None:
         """From here on errors reach us as exceptions, and warnings would come once a job."""
         for logger in self._loggers:
             logger.setLevel(logging.CRITICAL)
+        shortcuts.install(process for _, process, _ in processes(workflow))
 
 
 def processes(
@@ -130,12 +131,10 @@ def one_line(message: str) -> str:
     return f"{positions[-1].removeprefix('file://')}: {text}" if positions else text
 
 
-def _make(document: Any, context: LoadingContext) -> Process:
-    if isinstance(document, dict) and document.get("class") == "CommandLineTool":
-        _name_streams(document)
-    process = default_make_tool(document, context)
-    process.inputs_record_schema = plain(process.inputs_record_schema)
-    return process
+def _make(toolpath_object: Any, loadingContext: LoadingContext) -> Process:
+    if toolpath_object.get("class") == "CommandLineTool":
+        _name_streams(toolpath_object)
+    return default_make_tool(toolpath_object, loadingContext)
 
 
 def _name_streams(tool: Any) -> None:

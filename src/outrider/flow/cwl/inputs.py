@@ -2,28 +2,29 @@
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 from typing import Any, NoReturn
 
+import requests
 from cwltool import load_tool
 from cwltool.context import RuntimeContext
 from cwltool.process import Process
-from cwltool.utils import downloadHttpFile, normalizeFilesDirs, path_to_loc, trim_listing
+from cwltool.utils import normalizeFilesDirs, trim_listing
+from ruamel.yaml.comments import CommentedMap
 from schema_salad.ref_resolver import Loader
 from schema_salad.sourceline import add_lc_filename
 from schema_salad.utils import yaml_no_ts
 
 from outrider.errors import OutriderError
 from outrider.flow.cwl.documents import refusing
-from outrider.flow.values import Object, entries, path_of, plain, short, uri
+from outrider.flow.values import Object, entries, located, path_of, plain, short, uri
 
 MOST_VALUES = 20_000_000
 DEEPEST = 100
+SILENT_SERVER_S = 60
 REQUIREMENTS = "https://w3id.org/cwl/cwl#requirements"
 OVERRIDES = "http://commonwl.org/cwltool#overrides"
-TOOL = "https://w3id.org/cwl/cwl#tool"
 
 
 def is_file_name(word: str) -> bool:
@@ -39,7 +40,7 @@ def read(name: str) -> Any:
         given = yaml_no_ts().load(text)
         if given is None:
             return {}
-        if not isinstance(given, dict):
+        if not isinstance(given, CommentedMap):
             raise OutriderError(f"{name} holds no inputs", "Write a line `name: value` for each.")
         _measure(given, {}, 0)
         add_lc_filename(given, base)
@@ -79,10 +80,15 @@ def complete(given: Object, process: Any, context: RuntimeContext, downloads: st
     remedy = "Correct the inputs."
     if unknown := unused(given, process):
         remedy += f" The workflow has no input named {', '.join(unknown)}."
+    for name, parameter in zip(names, process.tool["inputs"], strict=True):
+        if (kind := parameter["type"]) in ("File", "Directory") and isinstance(inputs[name], str):
+            raise OutriderError(
+                f"input `{name}` is a {kind}, but is given as text",
+                f"Write it with `class: {kind}` and `path: {inputs[name]}` beneath its name.",
+            )
     with refusing("the inputs do not fit the workflow", remedy):
         entry: Any
-        for entry in entries(inputs):
-            path_to_loc(entry)
+        for entry in entries(located(inputs)):
             trim_listing(entry)
             if "format" in entry:
                 entry["format"] = formats.expand_url(entry["format"], "")
@@ -94,6 +100,9 @@ def complete(given: Object, process: Any, context: RuntimeContext, downloads: st
         context.toplevel = True
         context.outdir = context.tmpdir = context.stagedir = downloads
         completed: Object = plain(process._init_job(inputs, context).job)
+    if process.tool["class"] != "Workflow":  # The tool lists them itself, as deep as it wants.
+        for entry in entries(completed):
+            trim_listing(entry)
     return completed
 
 
@@ -106,7 +115,11 @@ def _locate(name: str, entry: Object, downloads: str) -> None:
     location, is_file = entry["location"], entry["class"] == "File"
     if is_file and location.startswith(("http://", "https://")):
         local = os.path.join(tempfile.mkdtemp(dir=downloads), "download")
-        entry["location"] = uri(shutil.move(downloadHttpFile(location)[0], local))
+        with requests.get(location, stream=True, timeout=SILENT_SERVER_S) as response:
+            response.raise_for_status()
+            with open(local, "wb") as file:
+                file.writelines(response.iter_content(1 << 20))
+        entry["location"] = uri(local)
     elif not location.startswith("_:"):
         path = path_of(entry) or location
         if not (os.path.isfile if is_file else os.path.isdir)(path):

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from collections.abc import Callable
 from typing import Any
 
 from cwl_utils.errors import SubstitutionError
@@ -14,9 +15,9 @@ from outrider.errors import OutriderError
 from outrider.flow.cwl import javascript
 from outrider.flow.cwl.containers import Containers
 from outrider.flow.cwl.documents import processes, steps_of
-from outrider.flow.values import as_list, short
+from outrider.flow.values import Object, as_list, short
 
-_FEATURES = {
+_FEATURES: dict[str, Callable[[Object], bool]] = {
     "StepInputExpressionRequirement": lambda link: "valueFrom" in link,
     "MultipleInputFeatureRequirement": lambda link: (
         len(as_list(link.get("source") or link.get("outputSource"))) > 1
@@ -26,17 +27,19 @@ _FEATURES = {
 
 def check(workflow: Any, containers: Containers, commands: bool) -> list[str]:
     """Raise on what is sure to fail. Return warnings of what fails only if its step is run."""
-    missing, warnings = [], []
+    missing: list[str] = []
+    warnings: list[str] = []
     for step, process, optional in processes(workflow):
         where = f"step {step}" if step else short(process.tool["id"])
         if process.tool["class"] == "Operation":
             raise OutriderError(f"{where} is an abstract Operation", "Put a tool in its place.")
         _check_links(process, where)
         _check_expressions(process)
-        if process.tool["class"] == "CommandLineTool" and not containers.prepare(process, where):
-            if commands and (command := _missing_command(process)):
-                problem = f"{where} runs `{command}`, which is not an executable on PATH"
-                (warnings if optional else missing).append(problem)
+        if process.tool["class"] != "CommandLineTool" or containers.prepare(process, where):
+            continue
+        if commands and (command := _missing_command(process)):
+            problem = f"{where} runs `{command}`, which is not an executable on PATH"
+            (warnings if optional else missing).append(problem)
     if missing:
         raise OutriderError(
             "; ".join(missing),

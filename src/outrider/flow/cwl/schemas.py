@@ -3,13 +3,20 @@
 import json
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cwltool
 from cwltool import process
 from schema_salad.ref_resolver import Loader
-from schema_salad.schema import make_avro, make_avro_schema_from_avro
+from schema_salad.schema import (
+    get_metaschema,
+    make_avro,
+    make_avro_schema,
+    make_avro_schema_from_avro,
+    make_valid_avro,
+)
 
 from outrider.flow.values import Object
 
@@ -23,8 +30,14 @@ _BASE_TYPES = {
 def prime(version: str) -> None:
     """Hand cwltool the schema of one CWL version, before it asks for it."""
     if process.SCHEMA_FILE is None:
-        for name, definition in _cached("base", _base_types).items():
-            setattr(process, name, definition)
+        base = _cached("meta", _base_types)
+        for name in _BASE_TYPES:
+            setattr(process, name, base[name])
+        # Without a vocabulary, these parse the whole metaschema to look up a few words.
+        vars(process)["make_avro_schema"] = partial(
+            make_avro_schema, metaschema_vocab=base["vocab"]
+        )
+        vars(process)["make_valid_avro"] = partial(make_valid_avro, vocab=base["vocab"])
     if version not in process.SCHEMA_CACHE:
         schema = _cached(version, _derive)
         loader = Loader(schema["context"])
@@ -34,7 +47,8 @@ def prime(version: str) -> None:
 
 def _base_types(_: str) -> Object:
     index = process.get_schema("v1.0")[3].idx
-    return {name: index[identifier] for name, identifier in _BASE_TYPES.items()}
+    types: Object = {name: index[identifier] for name, identifier in _BASE_TYPES.items()}
+    return types | {"vocab": get_metaschema()[2].vocab}
 
 
 def _derive(version: str) -> Object:

@@ -139,6 +139,6 @@ def _recall(note: str) -> str | None:
 
 
 def _unsettled_for(status: os.stat_result) -> float:
-    """How much longer a write could leave the stamp as it is, within one tick of the disk's clock."""
+    """How long a write could leave the stamp as it is, in one tick of the disk's clock."""
     tick = 0.05 if status.st_ctime_ns % 1_000_000_000 else 2.05
     return min(status.st_ctime + tick - time.time(), tick)

@@ -54,7 +54,7 @@ class Keys:
             kept["ResourceRequirement"] = requirements.get("ResourceRequirement", {})
         limit = requirements.get("ToolTimeLimit", {}).get("timelimit", 0)
         if isinstance(limit, str):
-            kept["ToolTimeLimit"] = limit
+            kept["ToolTimeLimit"] = requirements["ToolTimeLimit"]
         self.time_limit: int = 0 if isinstance(limit, str) else limit
         self.repeatable = not re.search(r"Math\.random\s*\(|Date\.now\b|\bDate\s*\(\s*\)", code)
         self._reads_locations = bool(re.search(r"\.location\b|\[['\"]location['\"]", code))
@@ -82,7 +82,7 @@ class Keys:
             if path := path_of(value):
                 fields["content"] = content(path)
                 if self._reads_locations:
-                    fields["location"] = location
+                    fields["location"] = re.sub(r".*/work/[0-9a-f]{12}-[^/]*/[^/]*", "", location)
             elif location == f"_:{value['basename']}":
                 del fields["basename"]  # cwltool drew it at random.
             return fields

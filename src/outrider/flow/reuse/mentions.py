@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from glob import escape, glob
+from itertools import islice
 
 from outrider.flow.reuse.digests import ABSENT, Content, Digests, stamp_of
 from outrider.flow.values import within
@@ -19,6 +20,7 @@ from outrider.flow.values import within
 _SUFFIXES = ("py", "pyz", "sh", "bash", "R", "r", "Rmd", "pl", "pm", "rb", "js", "jl", "lua", "m")
 CODE = tuple(f".{suffix}" for suffix in (*_SUFFIXES, "jar", "awk", "sed", "tcl", "sql", "ipynb"))
 LONGEST_SCRIPT = 1 << 20
+MOST_FOLDERS = 16
 _SYSTEM = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")  # Their scripts are not read for more.
 _NOT_FILES = ("/proc/", "/sys/", "/dev/std", "/dev/fd/")
 _WORD = re.compile(r"""[^\s'"`;|&<>()=,:$\[\]{}\\\0]+""")
@@ -49,18 +51,25 @@ class Mentions:
         found = {f"path:{self._path}": Content("exact" if exact else "extended", "")}
         roots = [root for root in environment.get("PYTHONPATH", "").split(":") if root[:1] == "/"]
         read: set[str] = set()
+        folders: list[str] = []
 
         def note(mention: str) -> None:
             if mention not in found:
                 found[mention] = self.look(mention, since)
 
-        def follow(words: Iterable[str]) -> None:
+        def follow(words: list[str]) -> None:
+            # For `cd /project && python run.py`, and `$TOOLS/run.sh`.
+            outside = (word for word in words if word[:1] == "/" and not within(word, self._work))
+            folders.extend(islice(filter(os.path.isdir, outside), MOST_FOLDERS - len(folders)))
             for word in words:
                 if program := self._which(word, since):
                     note(f"program:{word}")
                     script(program)
-                if word[:1] == "/" or "." in word:
+                if "/" in word or "." in word:
                     named(os.path.join(cwd, word))
+                if word.endswith(CODE) or word.startswith("./"):
+                    for folder in folders:
+                        named(os.path.normpath(f"{folder}/{word}"))
 
         def named(path: str) -> None:
             status = _regular(path)
@@ -187,7 +196,7 @@ def _parse(text: str, shell: bool) -> tuple[list[str], list[str]]:
         words = _words(body)
     else:
         words = [word for quoted in _QUOTED.findall(body) for word in (quoted, *_words(quoted))]
-    modules = []
+    modules: list[str] = []
     for package, names in _IMPORT.findall(body):
         imported = [name.split()[0] for name in names.split(",") if name.strip()]
         modules += [package, *(f"{package}.{name}" for name in imported)] if package else imported

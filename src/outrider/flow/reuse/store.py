@@ -67,14 +67,14 @@ class Store:
             os.utime(f"{self.jobs}/{key}.json")
 
     @contextmanager
-    def workspace(self, run: str) -> Iterator[str]:
+    def workspace(self) -> Iterator[str]:
         """A folder for one run's jobs. What killed runs of this host left behind goes first."""
-        host = f"@{socket.gethostname()}"
-        folder = f"{self.work}/{run}{host}"
+        host = socket.gethostname()
+        folder = f"{self.work}/{os.urandom(6).hex()}-{host}"
         with ExitStack() as held:
             _lock(held, self._marker, fcntl.LOCK_SH)
             for name in os.listdir(self.work):
-                if name.endswith(host):
+                if name.partition("-")[2] == host:
                     with ExitStack() as trial:
                         if _lock(trial, f"{self.work}/{name}.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
                             _clear(f"{self.work}/{name}")

@@ -34,6 +34,8 @@ def detach(outputs: Object, folder: str, inputs: list[str], store: str) -> Objec
             os.rename(holder, holder := f"{folder}/.passed-{len(wanted)}")
             path = f"{holder}/{os.path.basename(real)}"
         wanted.add(path)
+        if path == folder and entry["basename"] == os.path.basename(folder):
+            del entry["basename"]  # Each job that shares this tree lends it its own name.
         entry["location"] = f"tree:{path[len(folder) :]}"
     above = {parent for path in wanted for parent in _parents(path, folder)}
     links: list[str] = []
@@ -52,6 +54,7 @@ def attach(outputs: Object, folder: str, inputs: list[str]) -> Object:
         kind, _, rest = entry["location"].partition(":")
         if kind == "tree":
             entry["location"] = uri(folder + rest)
+            entry.setdefault("basename", os.path.basename(folder))
         elif kind == "input":
             number, slash, below = rest.partition("/")
             entry["location"] = uri(inputs[int(number)] + slash + below)

@@ -1,0 +1,2 @@
+folder: {class: Directory, path: data}
+rate: 0.50
