@@ -97,6 +97,9 @@ def _is_new_run(after: Aftermath, proofs: list[Event], event: Event) -> bool:
         return False
     if proofs[-1].stops and after.printed(NEAR, *between):
         return True
+    interrupted = all(proof.kind == "cancelled" and proof.died for proof in proofs[-NEAR:])
+    if interrupted and event.role in ("error", "fatal") and after.printed(0, *between):
+        return True
     # A later step that lacks a result lacks it because of the step that failed.
     lacks = event.kind in ("input", "environment") and _A_RESULT.search(event.text)
     if lacks and not after.went_on(*between):

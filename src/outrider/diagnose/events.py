@@ -23,6 +23,7 @@ _INNER = re.compile(r"(?<![\w.])([\w.$]*[a-zA-Z](?:Error|Exception))(?:: |\()(?=
 _PROSE = re.compile(
     r"[-•] |I(?:'m|'ve)? [a-z]{2,} |[^:]*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+"
 )
+_SHELL_REPORTS_SIGNAL = re.compile(r": line \d+: +\d+ [A-Z]|\(core dumped\)")
 _HEADLINE = re.compile(r"(?i)(?:error|exception|failed|fatal)\b.*:$")
 
 
@@ -107,6 +108,7 @@ def read_event(
         _explain_thrown(event, thrown, window, library)
     elif role in ("error", "hint") and not event.specific and _HEADLINE.search(line.message):
         _follow_headline(event, window, library)
+    event.died |= event.role == "error" and bool(_SHELL_REPORTS_SIGNAL.search(text))
     if event.role in TROUBLE:
         event.stamp = last_stamp(
             window.data, max(0, event.start - 500), min(end, event.start + 500)
@@ -151,7 +153,7 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
     harmless = event.role == "noise" and not event.stacked
     if not (event.specific or harmless or event.role in ("wrapper", "echo")):
         event.role = "error"
-    announced = not thrown.message or thrown.message.endswith(":")
+    announced = event.text.endswith(":")
     for at, text, match in details:
         role = match.role if match and not match.signature.weak else None
         explains = role == "error" and (announced or event.role != "error" or not event.specific)

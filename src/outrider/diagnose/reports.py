@@ -21,6 +21,10 @@ def apply_block(
     if block.content == "script":
         return [event for event in events if not start <= event.start < end]
     inside = [event for event in events if start <= event.end and event.start < end]
+    if block.content == "stdout":  # Mostly progress, so only its outright errors count.
+        for event in inside:
+            event.quoted = "output" if event.role == "error" else None
+        return events
     for event in inside:
         event.quoted = block.content
         if event.role == "hint" and event.level not in ("D", "I", "W"):

@@ -70,6 +70,10 @@ class _Ranking:
             case "wrapper":
                 plain = event.kind == "code" or self._gave_up(event)
                 return Strength.WRAPPED if plain else Strength.SIGNALLED
+            case "echo" if (
+                event.kind == "cancelled" and self.first and self._caused(self.first, event)
+            ):
+                return Strength.WRAPPED
             case "echo" | "stuck":
                 return Strength.ECHOED
             case _:
@@ -79,7 +83,7 @@ class _Ranking:
         first = self.first
         if first and first.stops and event.start > first.start:
             return Strength.ECHOED
-        if event.died or event.quoted:
+        if event.died or (event.quoted and event.level != "W"):
             return Strength.DIED
         clear = event.stacked or (event.specific and event.level not in ("D", "I", "W"))
         if not clear or event.start < self.close_from:

@@ -6,11 +6,12 @@ from typing import Literal
 
 from outrider.logs.windows import AHEAD, Window
 
-Content = Literal["script", "output", "reason"]
+Content = Literal["script", "output", "stdout", "reason"]
 
 _BLOCKS: tuple[tuple[str, str, Content], ...] = (
     (r"Command executed(?: \[.*\])?:\r?\n", r"Command exit status:", "script"),  # Nextflow
     (r"Command (?:error|wrapper):\r?\n", r"\n\S*Work dir:|\n\r?\n\S", "output"),
+    (r"Command output:\r?\n", r"\n\r?\n\S", "stdout"),
     (r"\nCaused by:\r?\n", r"\n\r?\n", "reason"),
     (
         r"    shell:\r?\n",

@@ -14,7 +14,7 @@ _PREFIXES = (
     r"\((?:[^()]{0,80}pid=[^()]{1,80}|raylet[^()]{0,40})\) ?",  # Ray, vLLM
     rf"\[?[IWEFD]\d{{4}} {_TIME} +(?:\d+ )?[^\s\]]+\] ?",  # glog
     rf"(?:{_DATE})?{_TIME}(?:: [IWEF] \S+\]| std(?:out|err) [FP]| [-|]|:)? ?",
-    rf"(?:{_LOGGER} [-|] )?(?:{_LEVELS})"
+    rf"(?:{_LOGGER} [-|] |^  (?=[A-Z]+: ))?(?:{_LEVELS})"
     rf"(?::{_LOGGER}:| *[-|] (?:{_LOGGER} [-|] )?| +{_LOGGER}(?::| -) |:? |:|$)",
     r"\[(?!Errno|job |step |workflow |container )[^\[\]]{1,100}\](?::| -)? ?",
     r"^[a-z][a-z._-]{0,40}\d[a-z\d._-]{0,60}(?<!error): ",  # pdsh's host name
