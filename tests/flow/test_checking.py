@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+GONE = {"class": "File", "path": "gone.py"}
+
 
 def with_first_step(project, tool):
     steps = {"first": {"run": project.tool(f"touch {project.folder}/ran")}, "last": {"run": tool}}
@@ -18,6 +20,7 @@ def with_first_step(project, tool):
         ({"baseCommand": "no-such-program"}, 2, "step last runs `no-such-program`"),
         ({"arguments": ["$(1 +* 2)"]}, 2, "SyntaxError"),
         ({"arguments": ["$(inputs.x"]}, 2, "not closed"),
+        ({"inputs": {"x": {"type": "File", "default": GONE}}}, 2, "gone.py, which does not exist"),
         ({"inputs": {"x": "strng"}}, 2, "strng"),
         ({"inputs": {"x": "string"}}, 2, "missing required parameter 'x'"),
         ({"requirements": {"DockerRequirement": {"dockerPull": "x"}}}, 33, "requires a container"),

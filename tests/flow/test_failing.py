@@ -132,22 +132,21 @@ def test_kill_at_random_moments(project, cli, seed):
 
 def test_a_full_disk_is_named_and_loses_nothing(project):
     need()
-    (disk := project.folder / "disk").mkdir()
+    (project.folder / "disk").mkdir()
     flow = project.scatter("yes $1 | head -c 100000", 'cat "$@" | wc -c')
-    first = project.command(flow, ITEMS, "--store", disk, "--cores", 1)
-    second = project.command(flow, ITEMS, "--store", disk)
+    project.command(flow, ITEMS)
+    project.write("few.json", json.dumps({"items": list("abcd")}))
+    run = "outrider flow --store disk main.cwl"
     script = (
-        f"mount -t tmpfs -o size=450k disk {disk}; {' '.join(first)} 2> first; echo $?;"
-        f"mount -o remount,size=9m {disk}; {' '.join(second)} 2> second"
+        f"mount -t tmpfs -o size=480k disk disk; {run} few.json; {run} inputs.json 2> full;"
+        f"mount -o remount,size=9m disk; {run} inputs.json 2> resumed"
     )
     subprocess.run(["unshare", "-m", "sh", "-c", script], cwd=project.folder, check=True)
-    said = (project.folder / "first").read_text()
-    assert "FAILED" in said
+    said = " ".join((project.folder / "full").read_text().split())
     assert "space left" in said
-    assert "Traceback" not in said
-    assert (project.folder / "out/out.txt").read_text() == "600000\n"
-    assert "reused" in (resumed := (project.folder / "second").read_text())
-    assert ", 0 reused." not in resumed
+    assert "A rerun keeps 4 finished jobs" in said
+    assert "3 jobs ran, 4 reused" in (project.folder / "resumed").read_text()
+    assert (project.folder / "out.txt").read_text() == "600000\n"
 
 
 def test_outputs_that_cannot_be_delivered_are_not_lost(project):

@@ -98,7 +98,7 @@ def _options(arguments: argparse.Namespace) -> Options:
     later = Parser(prog="outrider flow", add_help=False, allow_abbrev=False)
     _add_options(later)
     arguments, inputs = later.parse_known_args(arguments.inputs, arguments)
-    if len(inputs) > 1 and not inputs[0].startswith("--"):
+    if len(inputs) > 1 and (inputs[0] == "-" or not inputs[0].startswith("-")):
         raise OutriderError(f"unexpected argument {inputs[1]}", "See `outrider flow --help`.")
     for flag in ("cores", "eval_timeout"):
         if (value := getattr(arguments, flag)) is not None and not value > 0:

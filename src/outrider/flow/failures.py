@@ -90,7 +90,7 @@ def of_error(error: BaseException, logs: Sequence[Log] = ()) -> Finding:
     chain = [error]
     while deeper := chain[-1].__cause__:
         chain.append(deeper)
-    root, said = chain[-1], mask(one_line(str(error)))
+    root, said = chain[-1], one_line(str(error))
     if isinstance(root, OSError) and root.errno in (errno.ENOSPC, errno.EDQUOT):
         return Finding("disk", "cause", f"cannot write: {root.strerror}", FULL_DISK)
     if isinstance(root, OutriderError):

@@ -2,9 +2,10 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from outrider.diagnose.verdict import Finding, Verdict
 from outrider.engines.base import Ended
@@ -16,6 +17,7 @@ from outrider.flow.reuse.keys import Key
 from outrider.record.duration import duration
 from outrider.record.reader import output_name
 from outrider.record.writer import Recorder
+from outrider.report.text import clean
 
 KEPT_LOG = 64 << 20  # Of a longer log, the end is kept.
 
@@ -24,7 +26,6 @@ class Journal:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.counts: dict[str, Count] = {}
-        self.notes: list[str] = []
         self._failures: list[tuple[Place, Finding]] = []
         self._retries: list[tuple[Place, Finding]] = []
         self._not_kept: list[tuple[Place, str]] = []
@@ -32,6 +33,13 @@ class Journal:
         self._epoch = time.time() - time.monotonic()
         self._retried: dict[Place, float] = {}
         self._has_logs = False
+
+    def warn(self, texts: list[str]) -> None:
+        """Say at once, and whatever the run's options, what the user would not expect."""
+        for text in texts:
+            self.recorder.event("note", text=text)
+            with suppress(OSError):
+                print(f"outrider: {clean(text)}", file=sys.stderr)
 
     def expect(self, place: Place, jobs: int) -> None:
         self.counts.setdefault(place.step, Count()).total += jobs
@@ -111,7 +119,7 @@ class Journal:
         for survived in failures.fold([r for r in self._retries if r[0] not in lost], "survived"):
             survived.summary += "; retried"
             findings.append(survived)
-        notes = [self._tally(bool(cause)), *self.notes]
+        notes = [self._tally(bool(cause))]
         if tried := sum(place in lost for place, _ in self._retries):
             notes.append(f"{some(tried, 'retry', 'retries')} did not help.")
         if self._not_kept:

@@ -123,7 +123,7 @@ class _Flow:
             recorder = Recorder("flow", command, options.run_dir)
             recorder.span("load and check", began, recorder.started)
             journal = Journal(recorder)
-            journal.notes += self.notes
+            journal.warn(self.notes)
             folder = provenance.note_start(
                 recorder, self._process, self._inputs, self._documents.texts
             )
@@ -184,6 +184,6 @@ class _Flow:
         delivery = Delivery(outdir, paths_in(self._inputs), self._work, self._store.outputs)
         delivered = delivery.deliver(outputs)
         delivery.finish()
-        journal.notes += delivery.notes
+        journal.warn(delivery.notes)
         journal.recorder.span("deliver outputs", began, time.time())
         return delivered

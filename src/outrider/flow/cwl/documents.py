@@ -20,6 +20,7 @@ from schema_salad.fetcher import DefaultFetcher
 from outrider.errors import OutriderError
 from outrider.flow.cwl import javascript, schemas, shortcuts
 from outrider.flow.values import Object, short
+from outrider.record.masking import mask
 
 
 class Unsupported(OutriderError):
@@ -125,7 +126,7 @@ def one_line(message: str) -> str:
     """cwltool starts each line of a message with a position: keep the innermost, once."""
     position = re.compile(r"^\s*(\S+:\d+:\d+):", re.MULTILINE)
     positions = position.findall(message)
-    text = " ".join(position.sub("", message).split()).rstrip(".")
+    text = mask(" ".join(position.sub("", message).split()).rstrip("."))
     if len(text) > 700:
         text = f"{text[:300]} ... {text[-400:]}"
     return f"{positions[-1].removeprefix('file://')}: {text}" if positions else text

@@ -1,7 +1,9 @@
 """Reads a workflow's inputs, from a file, standard input or the command line."""
 
 import argparse
+import io
 import os
+import re
 import sys
 import tempfile
 from typing import Any, NoReturn
@@ -35,7 +37,8 @@ def read(name: str) -> Any:
     """The inputs in a YAML or JSON file, with their paths made absolute."""
     base = uri(os.path.abspath(name))
     with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-        text = file.read()
+        text = io.BytesIO(file.read())
+    text.name = name
     with refusing(f"{name} is not a valid inputs file", "Correct the file."):
         given = yaml_no_ts().load(text)
         if given is None:
@@ -60,6 +63,8 @@ def parse(words: list[str], process: Process, workflow: str) -> Object:
     parser = Parser(prog=f"outrider flow {workflow}")
     generate_parser(parser, process, names, records, False, base_uri=uri(os.getcwd()) + "/")
     given: Object = {}
+    # cwltool gives a one-letter input a single dash.
+    words = [re.sub(r"^-(-\w)(=|$)", r"\1\2", word) for word in words]
     for name, value in vars(parser.parse_args(words)).items():
         record, _, field = name.partition(".")
         if value is not None and record in records:

@@ -1,8 +1,9 @@
 """Finds, before the first job, what would stop a later one."""
 
+import os
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cwl_utils.errors import SubstitutionError
@@ -15,7 +16,7 @@ from outrider.errors import OutriderError
 from outrider.flow.cwl import javascript
 from outrider.flow.cwl.containers import Containers
 from outrider.flow.cwl.documents import processes, steps_of
-from outrider.flow.values import Object, as_list, short
+from outrider.flow.values import Object, as_list, entries, located, path_of, plain, short
 
 _FEATURES: dict[str, Callable[[Object], bool]] = {
     "StepInputExpressionRequirement": lambda link: "valueFrom" in link,
@@ -35,6 +36,11 @@ def check(workflow: Any, containers: Containers, commands: bool) -> list[str]:
             raise OutriderError(f"{where} is an abstract Operation", "Put a tool in its place.")
         _check_links(process, where)
         _check_expressions(process)
+        for inner in steps_of(process):
+            for problem in _missing_defaults(inner):
+                if not optional and "when" not in inner.tool:
+                    raise OutriderError(problem, "Correct the path, or restore the file.")
+                warnings.append(problem)
         if process.tool["class"] != "CommandLineTool" or containers.prepare(process, where):
             continue
         if commands and (command := _missing_command(process)):
@@ -57,6 +63,17 @@ def _check_links(process: Any, where: str) -> None:
                     f"`{short(link['id'])}` of {where} needs {feature}",
                     "Add that to the workflow's requirements.",
                 )
+
+
+def _missing_defaults(step: Any) -> Iterator[str]:
+    """The files, such as scripts, that a step is sure to be given and that do not exist."""
+    defaults = {short(i["id"]): i.get("default") for i in step.embedded_tool.tool["inputs"]}
+    for link in step.tool["inputs"]:
+        defaults[short(link["id"])] = None if link.get("source") else link.get("default")
+    for name, default in defaults.items():
+        for path in filter(None, map(path_of, entries(located(plain(default))))):
+            if not os.path.exists(path):
+                yield f"input `{name}` of step {short(step.id)} is {path}, which does not exist"
 
 
 def _check_expressions(process: Any) -> None:
