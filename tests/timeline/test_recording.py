@@ -199,6 +199,12 @@ def test_a_phase_outlives_kill_9(folder, prelude):
     assert (point.summary, point.ranks) == ("train > save never ended in rank 2", [2])
 
 
+def test_of_very_many_open_phases_the_ends_are_named(folder):
+    record(folder, "for n in range(5000): outrider.phase(f'p{n}').__enter__()")
+    [names] = current_phases(folder).values()
+    assert (len(names), names[0], names[-1]) == (40, "p0", "p4999")
+
+
 def test_an_exception_is_noted_and_passed_on(folder):
     done = record(folder, "with outrider.phase('load'): raise KeyError('x')")
     assert done.stderr.endswith("KeyError: 'x'\n")

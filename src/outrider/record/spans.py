@@ -13,6 +13,7 @@ from outrider.errors import OutriderError
 
 FORMAT = 1
 RECORD_BYTES = 32
+OPEN_NAMED = 20  # Of very many open phases, this many of the oldest and of the newest are named.
 LATEST = 1e11  # No time in seconds is larger; a damaged file may hold anything.
 NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
 
@@ -127,7 +128,9 @@ class ProcessFile:
         except ValueError:
             text = self._text() if found else b""
         names = []
-        for _, label in sorted(found):
+        labels = list(dict.fromkeys(label for _, label in sorted(found)))
+        del labels[OPEN_NAMED:-OPEN_NAMED]
+        for label in labels:
             at = text.find(b'\n[%s,"' % f"{abs(label):.0f}".encode()) + 1
             match at and _parse(text[at : text.find(b"\n", at)]):
                 case [_, str(name), _]:

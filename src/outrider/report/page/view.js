@@ -6,10 +6,10 @@ const data = JSON.parse(byId("data").textContent);
 const view = { from: 0, to: data.length, left: 0, width: 1, cursor: null };
 const painters = [];
 const FONT = "12px system-ui, sans-serif";
-// The same eight hues at four levels of lightness: fills and lines, on light and on dark.
+// Eight hues at four levels of lightness: fills and lines, on light and on dark.
 const palette = (codes) => codes.split(" ").map((code) => `#${code}`);
-const PALE = palette("a6cdff eac586 91debc d8bcfa fdb89a 80dbeb bdd594 f6b3d8");
-const DEEP = palette("385b8f 765406 0c6b4d 674c85 86482a 006878 4f6422 804367");
+const PALE = palette("a6cdff eac586 91debc d8bcfa fdb89a 80dbeb bdd594 c3c9e6");
+const DEEP = palette("385b8f 765406 0c6b4d 674c85 86482a 006878 4f6422 50587a");
 const STRONG = palette("4780d2 ab7400 00996b 9468c2 c26030 0095ae 6d8e1c b95a93");
 const BRIGHT = palette("7cb2ff dca744 4fcb9c c49bf3 f59569 0ec7de 9ebf5f eb8ec4");
 const MARGIN = 12;
