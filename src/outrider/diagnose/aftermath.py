@@ -4,9 +4,9 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
-from outrider.diagnose.events import TROUBLE, Event
+from outrider.diagnose.events import PROSE, TROUBLE, Event
 from outrider.diagnose.reading import Reading, template
 from outrider.logs.prefixes import peel
 
@@ -33,7 +33,8 @@ class Aftermath:
     def __init__(self, reading: Reading, events: list[Event]) -> None:
         self.reading, self.events = reading, events
         self._banners = [event.start for event in events if event.role == "start"]
-        self._trouble = sorted((e.start, e.end) for e in events if e.role in TROUBLE - {"hint"})
+        trouble = [(e.start, e.end) for e in events if e.role in TROUBLE and e.role != "hint"]
+        self._trouble = sorted(trouble + reading.scripts)
 
     def work(self, start: int, end: int) -> int:
         return self.reading.work_between(start, end)
@@ -45,6 +46,14 @@ class Aftermath:
         """Whether more than `count` lines of ordinary output lie between."""
         return any(islice(self._ordinary(start, end), count, None))
 
+    def only_waited(self, start: int) -> bool:
+        """Whether only a library's own logging follows, to the end of the log or of a paste."""
+        end = self.reading.size
+        lines = list(takewhile(lambda line: not PROSE.match(line), self._lines(start, end)))
+        said = [line for line in map(peel, lines) if not _NOT_ORDINARY.search(line.message)]
+        own = sum(not line.prefix for line in said)
+        return self.work(start, end) < SOME_WORK and len(said) <= FAR and own <= SOME_WORK
+
     def restarted(self, start: int, end: int) -> bool:
         """Whether a launcher's banner, or the log's own opening, comes again."""
         if bisect_left(self._banners, start) < bisect_left(self._banners, end):
@@ -52,22 +61,23 @@ class Aftermath:
         opening = self._opening
         if not opening:
             return False
-        again = {template(line.encode()) for _, line in islice(self._lines(start, end), 2 * FAR)}
-        return len(again & opening) >= min(2, len(opening))
+        again = {template(line.encode()) for line in islice(self._lines(start, end), 2 * FAR)}
+        return len(again & opening) >= max(min(2, len(opening)), len(opening) // 3)
 
     @cached_property
     def _opening(self) -> set[bytes]:
         """The lines with which the job began, before any work or any exception."""
-        deaths = (event.start for event in self.events if event.stacked or event.role == "fatal")
+        deaths = (event.start for event in self.events if event.stacked or event.proves_failure)
         end = min(next(deaths, self.reading.size), *self.reading.work[:1], self.reading.size)
         lines = self.reading.head[:end].splitlines()[:_OPENING_LINES]
         return {shape for line in lines if len((shape := template(line)).strip()) >= 16}
 
     def _ordinary(self, start: int, end: int) -> Iterator[str]:
-        messages = (peel(line).message for _, line in self._lines(start, end))
+        lines = map(peel, self._lines(start, end))
+        messages = (line.message.lstrip() if line.level == "I" else line.message for line in lines)
         return (message for message in messages if not _NOT_ORDINARY.search(message, 0, 200))
 
-    def _lines(self, start: int, end: int) -> Iterator[tuple[int, str]]:
+    def _lines(self, start: int, end: int) -> Iterator[str]:
         """The lines outside tracebacks and errors, as far as the log's last part holds them."""
         tail, left = self.reading.tail, _LINES_READ
         while tail and left and max(start, tail.offset) < end:
@@ -78,5 +88,5 @@ class Aftermath:
                 if at + tail.offset >= min(stop, end):
                     break
                 left -= 1
-                yield at, line
+                yield line
             start = max(resume, stop, start + 1)

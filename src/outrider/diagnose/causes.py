@@ -63,7 +63,12 @@ def _find_failure(ending: Ending, after: Aftermath, *, known: bool) -> None:
     if success and not known:
         start = max(start, success.start)
     cascade = _lead_up(after, [event for event in trouble if event.start > start], size)
-    if known or any(_is_last_word(after, event, cascade, success) for event in cascade[-FAR:]):
+    waits = [event for event in trouble if event.role == "stuck" and event.start > start]
+    if hangs := bool(waits) and after.only_waited(waits[-1].end):
+        cascade = [
+            e for e in waits if after.work(e.end, size) < SOME_WORK and e not in cascade
+        ] + cascade
+    if known or hangs or any(_is_last_word(after, e, cascade, success) for e in cascade[-FAR:]):
         ending.cascade, ending.ranked = cascade, rank(cascade, [], after)
     elif success and after.work(success.end, size) < MUCH_WORK:
         ending.success = success
@@ -71,7 +76,11 @@ def _find_failure(ending: Ending, after: Aftermath, *, known: bool) -> None:
 
 def _success(after: Aftermath) -> Event | None:
     """The last word of success. A framework's own outweighs a vague one that just follows it."""
-    said = [event for event in after.events if event.role == "success"]
+    said = [
+        event
+        for event in after.events
+        if event.role == "success" and (event.specific or event.level != "D")
+    ]
     sure = next((event for event in reversed(said) if event.specific), None)
     if sure and after.work(sure.end, said[-1].start) < MUCH_WORK:
         return sure
@@ -95,7 +104,7 @@ def _is_new_run(after: Aftermath, proofs: list[Event], event: Event) -> bool:
     between = proofs[-1].end, event.start
     if event.first - proofs[-1].last <= 1:
         return False
-    if proofs[-1].stops and after.printed(NEAR, *between):
+    if proofs[-1].stops and event.role != "wrapper" and after.printed(NEAR, *between):
         return True
     interrupted = all(proof.kind == "cancelled" and proof.died for proof in proofs[-NEAR:])
     if interrupted and event.role in ("error", "fatal") and after.printed(0, *between):
@@ -111,7 +120,8 @@ def _is_new_run(after: Aftermath, proofs: list[Event], event: Event) -> bool:
 def _is_new_failure(after: Aftermath, previous: Event, event: Event) -> bool:
     between = previous.end, event.start
     own_story = event.stops or (event.role == "error" and event.kind != "input")
-    return after.went_on(*between) or (own_story and after.printed(FAR, *between))
+    distant = event.first - previous.last > FAR * FAR * previous.count
+    return after.went_on(*between) or (own_story and (distant or after.printed(FAR, *between)))
 
 
 def _recovered(after: Aftermath, proofs: list[Event], success: Event | None) -> bool:
@@ -163,8 +173,6 @@ def _is_last_word(
 ) -> bool:
     """Whether an event that nothing confirms shows a failure, because nothing follows it."""
     rest = event.end, after.reading.size
-    if event.role == "stuck":
-        return not success
     if after.work(*rest) > event.stacked or _is_shutting_down(after, event):
         return False
     if event.role == "echo":
@@ -174,11 +182,24 @@ def _is_last_word(
         return False
     again = sum(other.count for other in cascade if other.text == event.text) > 2
     retried = any(other.role == "retry" and other.start > event.start for other in cascade)
+    if _is_habit(after, event, cascade[0]):
+        return False
     if event.stacked:
         return (again or not retried) and not after.printed(3 if success else NEAR, *rest)
     if success or retried or event.level in ("D", "I"):
         return False
-    return not after.printed(NEAR // 2 if event.specific else 1, *rest)
+    return not after.printed(NEAR if event.specific else 1, *rest)
+
+
+def _is_habit(after: Aftermath, event: Event, first: Event) -> bool:
+    """Whether the job has got past the same error, or past many logged ones, before."""
+    past = [e for e in after.events if e.role == "error" and e.start < first.start and not e.died]
+    if not event.stacked and not event.specific and sum(e.count for e in past) >= NEAR:
+        return True
+    same = (other for other in past if other.text[:30] == event.text[:30])
+    return (
+        sum(other.count for other in same) > 1 and after.work(past[0].end, first.start) >= MUCH_WORK
+    )
 
 
 def _is_shutting_down(after: Aftermath, event: Event) -> bool:

@@ -20,14 +20,15 @@ TROUBLE = frozenset({"fatal", "stuck", "error", "echo", "wrapper", "retry", "hin
 _OWN_LINES = ("work", "success", "start", "ready", "fatal", "slow")
 """The roles of lines that are never part of an exception's message."""
 _INNER = re.compile(r"(?<![\w.])([\w.$]*[a-zA-Z](?:Error|Exception))(?:: |\()(?=\S)")
-_PROSE = re.compile(
+PROSE = re.compile(
     r"[-•] |I(?:'m|'ve)? [a-z]{2,} |[^:]*\b(?:I|I'm|I've|[Mm]y|[Tt]hanks?) [a-z]+ [a-z]+ [a-z]+"
 )
 _SHELL_REPORTS_SIGNAL = re.compile(r": line \d+: +\d+ [A-Z]|\(core dumped\)")
+_WARNED = re.compile(r"[a-z]Warning: |^Warning: ")
 _HEADLINE = re.compile(r"(?i)(?:error|exception|failed|fatal)\b.*:$")
 
 
-@dataclass
+@dataclass(eq=False)
 class Event:
     file: str
     line: int
@@ -96,7 +97,14 @@ def read_event(
     match = best(library.confirm(numbers, text))
     if not thrown and not match:
         return None
-    if not line.prefix and _PROSE.match(text) and not (thrown and thrown.fate != "mentioned"):
+    if (
+        not thrown
+        and match
+        and match.role in ("error", "fatal")
+        and _WARNED.search(text, 0, match.end)
+    ):
+        return None
+    if not line.prefix and PROSE.match(text) and not (thrown and thrown.fate != "mentioned"):
         return None
     if not match or match.signature.weak:
         match = library.classify(text)

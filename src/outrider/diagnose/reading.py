@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from outrider.diagnose.events import TROUBLE, Event, read_event
 from outrider.diagnose.library import FIRST_BLOCK, FIRST_STEP, HEADER, NAMED, SHAPES, Library
-from outrider.diagnose.reports import apply_block
+from outrider.diagnose.reports import apply_block, move_preface
 from outrider.logs.blocks import read_block
 from outrider.logs.clock import Clock
 from outrider.logs.prefixes import peel, rank_in
@@ -56,6 +56,8 @@ class Reading:
     """Positions of lines that show progress: all of the last ones, and a sample of the rest."""
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest `value` of each slow signature."""
+    scripts: list[tuple[int, int]] = field(default_factory=list)
+    """Where a report quotes the job's script."""
     size: int = 0
     lines: int = 0
     last_words: tuple[int, str] = (0, "")
@@ -84,6 +86,7 @@ def read(
             reading.size, reading.lines = window.offset + window.end, window.number(window.end - 1)
             tail = ((at, peel(text).message.strip()) for at, text in window.before(window.end, 50))
             reading.last_words = next(((window.number(at), t) for at, t in tail if t), (0, ""))
+    reading.events = move_preface(reading.events, reading.size, reading.lines)
     if (rank := rank_of(name)) is not None:
         for event in reading.events:
             event.ranks = {rank}
@@ -145,6 +148,10 @@ class _WindowReader:
         events = self._events()
         for at, index in sorted(openings):
             block = read_block(window, at, index)
+            if block.content == "script" and window.last:
+                self.reading.scripts.append(
+                    (window.offset + block.start, window.offset + block.end)
+                )
             events = apply_block(self.reading.file, window, block, events, library)
         self.reading.events += events
         self._note_work(sorted(work), events)

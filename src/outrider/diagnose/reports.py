@@ -11,6 +11,10 @@ from outrider.logs.windows import Window
 _SAYS_NOTHING = re.compile(r"\W*$|\s*\(empty\)|\s*(INFO|WARN)|\s*Execution halted")
 
 
+_PREFACE_LINES = 10
+_EXITED_WELL = re.compile(rb"Command exit status:\s+0\s")
+
+
 def apply_block(
     file: str, window: Window, block: Block, events: list[Event], library: Library
 ) -> list[Event]:
@@ -21,6 +25,10 @@ def apply_block(
     if block.content == "script":
         return [event for event in events if not start <= event.start < end]
     inside = [event for event in events if start <= event.end and event.start < end]
+    if block.content == "preface":
+        for event in inside:
+            event.quoted = "preface"
+        return events
     if block.content == "stdout":  # Mostly progress, so only its outright errors count.
         for event in inside:
             event.quoted = "output" if event.role == "error" else None
@@ -30,6 +38,8 @@ def apply_block(
         if event.role == "hint" and event.level not in ("D", "I", "W"):
             event.role = "error" if event.kind != "code" or block.content == "reason" else "hint"
     if any(event.role in ("error", "fatal", "wrapper", "echo") for event in inside):
+        return events
+    if _EXITED_WELL.search(window.data, max(0, block.start - 8000), block.start):
         return events
     last = _last_words(file, window, block, library)
     return sorted([*events, last], key=lambda event: event.end) if last else events
@@ -45,3 +55,14 @@ def _last_words(file: str, window: Window, block: Block, library: Library) -> Ev
                 role, extent = "error" if reason else "hint", (place, place, line, line)
                 return Event(file, line, message, role, match, *extent, quoted=block.content)
     return None
+
+
+def move_preface(events: list[Event], size: int, lines: int) -> list[Event]:
+    """Put what the last preface says where it belongs in time: at the end of the log."""
+    told = [event for event in events if event.quoted == "preface"]
+    last = [event for event in told if told[-1].line - event.line < _PREFACE_LINES]
+    for event in last:
+        event.start = event.end = size - 1
+        event.first = event.last = lines
+        event.quoted = None
+    return [event for event in events if event not in told] + last

@@ -76,7 +76,7 @@ def read_signatures(path: Path) -> list[dict[str, Any]]:
     """The checked tables of one file, as arguments for `Signature`."""
     import tomllib
 
-    remedy = "See the signature format in docs/explain.md."
+    remedy = "See the signature format in docs/signatures.md."
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:

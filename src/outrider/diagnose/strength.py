@@ -86,6 +86,8 @@ class _Ranking:
         if event.died or (event.quoted and event.level != "W"):
             return Strength.DIED
         clear = event.stacked or (event.specific and event.level not in ("D", "I", "W"))
+        if event.level == "W" and not clear:
+            return Strength.SUSPECTED
         if not clear or event.start < self.close_from:
             return Strength.LOGGED
         brought_it_on = first and event.stacked and event.start < first.start and not first.stops
@@ -113,6 +115,14 @@ class _Ranking:
             distance = abs(line - event.last) // NEAR
             mild = event.level in ("D", "I", "W")
             return strength, not event.stacked, mild, distance, event.kind == "code", event.start
+        if event.role == "wrapper":
+            return (
+                strength,
+                event.quoted != "reason",
+                not (event.died or event.specific),
+                0,
+                event.start,
+            )
         vague = not (event.died or event.stacked or event.specific)
         return (
             strength,

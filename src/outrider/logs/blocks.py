@@ -6,7 +6,8 @@ from typing import Literal
 
 from outrider.logs.windows import AHEAD, Window
 
-Content = Literal["script", "output", "stdout", "reason"]
+Content = Literal["script", "output", "stdout", "reason", "preface"]
+"""A `preface` tells how the job ended, and stands before the job's output."""
 
 _BLOCKS: tuple[tuple[str, str, Content], ...] = (
     (r"Command executed(?: \[.*\])?:\r?\n", r"Command exit status:", "script"),  # Nextflow
@@ -20,6 +21,8 @@ _BLOCKS: tuple[tuple[str, str, Content], ...] = (
     ),  # Snakemake
     (r"Command ' ?set -euo pipefail;", r"' returned non-zero|' died with", "script"),
     (r"Logfile \S+:\r?\n", r"\n={20,}\r?\n\r?\n|\n\[\w{3} \w{3} ", "output"),
+    (r"# LSBATCH: User input", r"\n-{40}", "script"),  # LSF
+    (r"Sender: LSF System", r"The output \(if any\) follows", "preface"),
     (r"\n=========>", r"<=========", "output"),  # Toil
     (r"\) error log:", r"\n\S+ (?:INFO|WARNING|ERROR) \[", "output"),  # Arvados
 )
@@ -38,5 +41,5 @@ def read_block(window: Window, at: int, index: int) -> Block:
     _, closing, content = _BLOCKS[index]
     limit = min(len(window.data), at + AHEAD)
     found = re.compile(closing.encode()).search(window.data, at, limit)
-    unclosed = at if content == "script" else limit
+    unclosed = at if content in ("script", "preface") else limit
     return Block(content, at + 1, found.start() if found else unclosed)

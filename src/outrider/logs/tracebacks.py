@@ -158,7 +158,7 @@ def _with_details(window: Window, at: int, line: Line, thrown: Thrown) -> Thrown
             or blanks > (not thrown.details and not thrown.message)
         ):
             break
-        if message and len(thrown.details) < 6:
+        if message and len(thrown.details) < 6 and (thrown.message or said.endswith(":")):
             thrown.details.append((position, message.strip()))
     return thrown
 
