@@ -54,7 +54,7 @@ def _find_failure(ending: Ending, after: Aftermath, *, known: bool) -> None:
         for earlier in cascades[: -_CASCADES_TRIED - 1 : -1]:
             proofs = earlier + proofs
             later = [event for event in trouble if event.start >= proofs[0].start]
-            ending.cascade = _lead_up(after, trouble, proofs[0].start) + later
+            ending.cascade = _lead_up(after, trouble, proofs[0]) + later
             ending.ranked = rank(ending.cascade, proofs, after)
             if ending.ranked[0][0] < Strength.SUSPECTED:
                 break
@@ -62,7 +62,7 @@ def _find_failure(ending: Ending, after: Aftermath, *, known: bool) -> None:
     start = cascades[-1][-1].end if cascades else -1
     if success and not known:
         start = max(start, success.start)
-    cascade = _lead_up(after, [event for event in trouble if event.start > start], size)
+    cascade = _lead_up(after, [event for event in trouble if event.start > start], None)
     waits = [event for event in trouble if event.role == "stuck" and event.start > start]
     if hangs := bool(waits) and after.only_waited(waits[-1].end):
         cascade = [
@@ -142,22 +142,25 @@ def _recovered(after: Aftermath, proofs: list[Event], success: Event | None) -> 
     return (much and stopped) or after.went_on(end, size)
 
 
-def _lead_up(after: Aftermath, trouble: list[Event], until: int) -> list[Event]:
-    """The events before a place that no work, and not much else, separates from it."""
+def _lead_up(after: Aftermath, trouble: list[Event], proof: Event | None) -> list[Event]:
+    """The events before the proof, or the log's end, that no work and little else follows."""
     found: list[Event] = []
-    reached = until
+    reached = until = proof.start if proof else after.reading.size
+    # Behind an echo, the other ranks' output and even their banners hide the real fault.
+    explained = not (proof and proof.role in ("echo", "wrapper"))
     for event in reversed([event for event in trouble if event.start < until]):
         if event.proves_failure or after.work(event.end, until) >= SOME_WORK:
             break
         if event.role == "hint" and not event.specific:
             found += [] if after.printed(NEAR, event.end, reached) else [event]
             continue
-        if after.printed(FAR, event.end, reached):
+        if (explained or not event.stacked) and after.printed(FAR, event.end, reached):
             break
-        if event.stacked and (after.restarted(event.end, reached) or _long_before(event, found)):
+        earlier_story = event.stacked and explained
+        if earlier_story and (after.restarted(event.end, reached) or _long_before(event, found)):
             break
         found.append(event)
-        reached = event.start
+        reached, explained = event.start, explained or (event.role == "error" and event.stacked)
     return found[::-1]
 
 

@@ -82,7 +82,9 @@ def _filled(event: Event, template: str) -> str:
 def _summary(event: Event) -> str:
     thrown, place = event.thrown, ""
     if thrown and event.role == "error":
-        place = f" at {thrown.place}" if thrown.place else f" in {thrown.call}" * bool(thrown.call)
+        place = f" at {thrown.place}" if thrown.place else ""
+        if not place and thrown.call and event.kind in ("service", "code"):
+            place = f" in {thrown.call}"
     if event.match and event.match.signature.summary:
         return _filled(event, event.match.signature.summary) + quote(f",{place}" * bool(place))
     if thrown is None:

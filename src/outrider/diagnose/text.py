@@ -120,7 +120,8 @@ def _name_cause(
     verdict.cause = cause
     verdict.findings.append(cause)
     hints = (e for ending in endings for e in ending.events if e.role == "hint" and e.specific)
-    for hint, *_ in grouped(h for h in hints if h.kind == event.kind and identity(h) != same)[:2]:
+    telling = (hint for hint in hints if hint.kind == event.kind and identity(hint) != same)
+    for hint, *_ in grouped(telling)[: 0 if event.role in ("error", "fatal") else 2]:
         told = describe([hint], "cause")
         cause.evidence.append(evidence(hint))
         advised = hint.match and hint.match.signature.advice
@@ -196,13 +197,16 @@ def _role(event: Event, cause: Event | None, final: bool) -> Role | None:
     later = cause is not None and (event.file != cause.file or event.start > cause.start)
     if event.role in ("noise", "teardown"):
         return "survived" if event.match and event.match.signature.summary else None
-    if final and event.role in ("wrapper", "echo", "fatal"):
+    follows = later and cause and (cause.role == "fatal" or event.kind in ("input", "cancelled"))
+    if final and (event.role in ("wrapper", "echo", "fatal") or (follows and event.died)):
         return "consequence"
     if event.role in ("error", "fatal") and (event.died or event.role == "fatal"):
         return "also-failed"
     if event.role not in ("error", "echo", "retry", "stuck"):
         return None
     if final and cause and (later or cause.first - event.last <= NEAR):
-        independent = event.role == "error" and event.specific and event.kind != cause.kind
+        independent = (
+            event.role == "error" and event.specific and event.kind not in (cause.kind, "cancelled")
+        )
         return "also-failed" if later and independent else None
     return "survived" if event.stacked or event.specific or event.level in ("E", "F") else None

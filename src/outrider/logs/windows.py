@@ -14,7 +14,7 @@ from outrider.logs.sources import Log, blocks
 SIZE = 2 << 20
 BEHIND, AHEAD = 64 << 10, 16 << 10
 REACH = 2000
-"""How far a line is read to each side of a match."""
+"""How far a line is read before a match. It is read twice as far after it."""
 _STRIDE = 8 << 10
 
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
@@ -46,7 +46,7 @@ class Window:
 
     def span(self, at: int) -> tuple[int, int]:
         """The bounds of the line, or part of a line, that holds `at`."""
-        data, low, high = self.data, at - REACH if at > REACH else 0, at + REACH
+        data, low, high = self.data, at - REACH if at > REACH else 0, at + 2 * REACH
         low = data.rfind(b"\n", low, at) + 1 or low
         end = data.find(b"\n", at, high)
         high = min(high, len(data)) if end < 0 else end
