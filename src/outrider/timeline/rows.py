@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, repeat
-from operator import lt, sub
+from operator import sub
 
 from outrider.record.masking import mask
 from outrider.record.spans import Span
-from outrider.timeline.trace import covered, stage_name
+from outrider.timeline.trace import covered_by, stage_name
 from outrider.timeline.tree import END, START, TRACK, Tree
 
 NUMBERED = 3  # From this many, `epoch 1`, `epoch 2` and so on are one phase.
@@ -95,16 +95,16 @@ def row_names(spans: list[Span]) -> dict[str, str]:
 
 def fold(tree: Tree, names: dict[str, str]) -> Row:
     root = Row("", [tree.root])
+    one_place = len({(track.stage, track.attempt) for track in tree.tops}) == 1
     rows = [root]
     for row in rows:
-        for spans in by_rank(row.spans):
-            seconds, own = _times(spans, tree)
-            if seconds > row.seconds:
-                row.seconds, row.self_seconds = seconds, own
-        row.start, row.end = min(map(START, row.spans)), max(map(END, row.spans))
+        _measure(row, tree)
         groups: dict[object, list[Span]] = defaultdict(list)
         for child in tree.inside(row.spans):
-            groups[names[child.name], child.track.stage, child.track.attempt].append(child)
+            name = names[child.name]
+            groups[name if one_place else (name, child.track.stage, child.track.attempt)].append(
+                child
+            )
         row.rows = [Row(names[g[0].name], g, row, row.depth + 1) for g in groups.values()]
         rows += row.rows
     for row in rows:
@@ -128,11 +128,14 @@ def by_rank(spans: list[Span]) -> Iterable[list[Span]]:
     return ranks.values()
 
 
-def _times(spans: list[Span], tree: Tree) -> tuple[float, float]:
-    starts, ends = list(map(START, spans)), list(map(END, spans))
-    seconds = total = sum(map(sub, ends, starts))
-    if any(map(lt, starts[1:], ends)):  # They overlap, or are out of order.
-        seconds = covered(zip(starts, ends, strict=True))
-    outer = [span for span in spans if span in tree.children or span in tree.guests]
-    inner = sum([span.end - span.start - tree.self_time(span) for span in outer])
-    return seconds, max(seconds * (1 - inner / total), 0) if total else 0
+def _measure(row: Row, tree: Tree) -> None:
+    row.start = row.end = row.spans[0].start
+    for spans in by_rank(row.spans):
+        starts, ends = list(map(START, spans)), list(map(END, spans))
+        row.start, row.end = min(row.start, min(starts)), max(row.end, max(ends))
+        if (seconds := covered_by(starts, ends)) > row.seconds:
+            row.seconds, slowest, total = seconds, spans, sum(map(sub, ends, starts))
+    if row.seconds:
+        outer = [span for span in slowest if span in tree.children or span in tree.guests]
+        inner = sum([span.end - span.start - tree.self_time(span) for span in outer])
+        row.self_seconds = max(row.seconds * (1 - inner / total), 0)

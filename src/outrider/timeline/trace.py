@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import sub
 from typing import Any
 
 from outrider.errors import OutriderError
@@ -89,12 +90,15 @@ def refuse_too_many(count: int) -> None:
 
 def covered(intervals: Iterable[Interval]) -> float:
     """For how long at least one of the intervals was going on."""
-    total, reached = 0.0, float("-inf")
-    for start, end in sorted(intervals):
-        if end > reached:
-            total += end - (start if start > reached else reached)
-            reached = end
-    return total
+    pairs = list(intervals)
+    return covered_by([start for start, _ in pairs], [end for _, end in pairs])
+
+
+def covered_by(starts: list[float], ends: list[float]) -> float:
+    """Nothing is going on from the n-th end to the start after the n-th, whoever's they are."""
+    starts, ends = sorted(starts), sorted(ends)
+    idle = sum([gap for gap in map(sub, starts[1:], ends) if gap > 0])
+    return max(ends[-1] - starts[0] - idle, 0.0) if starts else 0.0
 
 
 def process_name(track: Track) -> str:

@@ -171,7 +171,8 @@ class _Guests:
     def __init__(self, spans: list[Span]) -> None:
         # One that only waits is on the path only while nothing else is going on.
         kinds: dict[bool, list[Span]] = {True: [], False: []}
-        for span in sorted(spans, key=START):
+        spans.sort(key=START)
+        for span in spans:
             kinds[span.extra.get("wait") is True].append(span)
         self._waits = _Guests(kinds[True]) if kinds[True] and kinds[False] else None
         spans = kinds[False] or kinds[True]

@@ -47,14 +47,17 @@ function hatching(pen, colour) {
 function drawRow(pen, row, y) {
   const { flat, starts, ends } = row;
   const height = row.height > 3 ? row.height - 1 : Math.max(row.height, 1);
-  const right = view.left + view.width;
+  const right = view.left + view.width, grain = row.height === ROW ? 1 : 16;
   let painted = null; // Changing the pen costs more than drawing with it.
   for (let at = search(ends, view.from); starts[at] <= view.to; ) {
     const number = flat[4 * at + 2];
     const [name, family, kind] = data.kinds[number];
     const x = Math.max(toX(starts[at]), view.left);
     const width = Math.min(toX(ends[at]), right) - x;
-    const drawn = width > 3 && row.height === ROW ? width - 1 : Math.max(width, 1);
+    // Spans finer than the grain are drawn as one, in the colour of the first.
+    const next = width >= grain ? at + 1 : search(ends, toTime(x + grain), at + 1);
+    const joined = Math.min(toX(ends[next - 1]), right) - x;
+    const drawn = width > 3 && row.height === ROW ? width - 1 : Math.max(joined, 1);
     const fill = colours.kinds[kind] ?? colours.fills[family % PALE.length];
     if (picked.matches) pen.globalAlpha = picked.matches[number] ? 1 : 0.2;
     if (fill !== painted) pen.fillStyle = painted = fill;
@@ -68,7 +71,7 @@ function drawRow(pen, row, y) {
       const timed = `${name}  ${spell(ends[at] - starts[at])}`;
       write(pen, width > timed.length * 7 ? timed : name, x + 5, y + ROW / 2, width - 10);
     }
-    at = width >= 1 ? at + 1 : search(ends, toTime(x + 1), at + 1);
+    at = next;
   }
   pen.globalAlpha = 1;
 }
