@@ -87,6 +87,12 @@ public class Job {
   }
 }
 """
+TENSORFLOW = """
+import tensorflow as tf
+@tf.function(input_signature=[tf.TensorSpec([None], tf.int32)])
+def step(items): return tf.gather(tf.ones(3), items)
+step([7])
+"""
 CXX = "#include <vector>\nint main() { return std::vector<int>(2).at(5); }\n"
 PYTHON, CWLTOOL = "python job.py", "cwltool --no-container --timestamps job.cwl"
 
@@ -97,6 +103,7 @@ JOBS = {
     "torchrun-sleeps": (TORCHRUN, "job.py", TORCH % "time.sleep(600)"),
     "torchrun-healthy": (TORCHRUN, "job.py", TORCH % "pass"),
     "dataloader": (PYTHON, "job.py", LOADER),
+    "tensorflow-graph": (PYTHON, "job.py", TENSORFLOW),
     "dask-raises": (PYTHON, "job.py", DASK % ("1 / (item - 2)", 0)),
     "dask-worker-dies": (PYTHON, "job.py", DASK % ("item == 2 and os._exit(1)", 0)),
     "dask-retried": (

@@ -1,5 +1,7 @@
 """The ranking, on short stories put together from real lines."""
 
+from textwrap import indent
+
 import pytest
 
 from outrider.diagnose.text import explain_logs
@@ -29,6 +31,24 @@ ABORT = "srun: error: n1: task 0: Aborted (core dumped)\n"
 TOOL = "mesher: could not open file wing.stl\n"
 SUCCESS = "INFO Final process status is success\n"
 BAR = " 4%|3   | 43/1125 [15:30<6:21:56,  4.72it/s]\r 4%|3   | 44/1125 [15:30<6:2"
+BANNER = "loading the configuration\nusing 8 devices on this node\n"
+SEGFAULT = "run.sh: line 3:  4910 Segmentation fault      (core dumped) ./train\n"
+LSF = """Sender: LSF System <lsfadmin@n1>
+# LSBATCH: User input
+train || echo "ERROR: No space left on device"
+------------------------------------------------------------
+
+TERM_RUNLIMIT: job killed after reaching LSF run time limit.
+Exited with exit code 140.
+
+The output (if any) follows:
+
+"""
+TOIL = f"""[W] [toil.leader] Log from job "kind-CWLJob/instance-a" follows:
+=========>
+\t[2024-01-02T03:04:05+0000] [MainThread] [W] [cwltool] [job mesh] exited with status: 1
+\t{TOOL}{indent(traceback("errors.WorkflowException: permanentFail", "run"), chr(9))}<=========
+"""
 NEXTFLOW = """ERROR ~ Error executing process > 'QC:align (1)'
 
 Caused by:
@@ -75,6 +95,17 @@ def explain(*parts, **options):
         ((WORK, TOOL, EXIT), "wing.stl"),
         ((TOOL, "Error in rule mesh:\n", WORK, "Exiting because a job execution failed\n"), "wing"),
         ((WORK, EXIT), "Exited"),
+        ((WORK, BAR, "9,  4.72it/s]Killed\n"), "Killed"),
+        ((WORK, traceback("MeshError: in a child", "_bootstrap"), LIMIT), "MeshError"),
+        ((BANNER, CAUGHT, BANNER, TIMEOUT, ABORT), "one bad sample"),
+        ((SEGFAULT, "comparing the results of this run\n", DIES), "Segmentation"),
+        ((traceback("KeyboardInterrupt"), BANNER, DIES), "MeshError"),
+        ((LSF, WORK), "TERM_RUNLIMIT"),
+        ((TOIL,), "wing.stl"),
+        (
+            (DIES, "[" + "'--flag', " * 500 + "] exits with return code = 1\n", WORK[:99]),
+            "MeshError",
+        ),
         ((NEXTFLOW.format("[idx] fail to open file 'a.fa'"),), "a.fa"),
         ((NEXTFLOW.format("reads and qualities differ in length"),), "differ in length"),
     ],
@@ -97,7 +128,9 @@ def test_which_event_wins(parts, winner):
         (("I get ValueError: bad shape when I run the job\n",), "unknown"),
         ((CAUGHT, SUCCESS), "succeeded"),
         ((DIES, WORK, SUCCESS), "succeeded"),
-        ((SUCCESS, stop()), "succeeded"),
+        ((SUCCESS, "run.sh: line 9: 123 Terminated   nvidia-smi -l\n"), "succeeded"),
+        (("run.sh: line 2: conda: command not found\n", "result A\n" * 2), "unknown"),
+        ((WORK, traceback("OSError: [Errno 39] Directory not empty", "_exitfunc")), "unknown"),
         (("INFO:     Application startup complete.\n",), "running"),
     ],
 )

@@ -18,6 +18,7 @@ CAUSES = {
     "torchrun-segfault": ("crash", "SIGSEGV|exitcode: -11"),
     "torchrun-sleeps": ("collective", "Timed out waiting"),
     "dataloader": ("input", "No such file or directory: 'images/0.png'"),
+    "tensorflow-graph": ("code", r"indices\[0\] = 7 is not in"),
     "dask-raises": ("code", "ZeroDivisionError"),
     "dask-worker-dies": ("crash", "KilledWorker"),
     "spark-raises": ("code", "ValueError: invalid literal"),

@@ -115,7 +115,7 @@ def test_a_json_record_stays_one_numbered_line():
         ("2024-01-02T03:04:05.678Z [rank2]: ", "", 2),
         ("2024-01-02 03:04:05,678 - distributed.worker - WARNING - ", "W", None),
         ("19/04/06 14:31:50 INFO TaskSetManager: ", "I", None),
-        ("CRITICAL:root:", "F", None),
+        ("CRITICAL:root:", "E", None),
         (" 45%|████▌     | 45/100 [00:09<00:11,  4.9it/s]", "", None),
         (": ", "", None),
     ],

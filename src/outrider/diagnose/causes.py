@@ -134,8 +134,12 @@ def _recovered(after: Aftermath, proofs: list[Event], success: Event | None) -> 
         worked = after.work(end, success.end) >= SOME_WORK
         if much or (worked or not died if success.specific else worked and not died):
             return True
-    elif success and success.specific and all(event.kind == "cancelled" for event in proofs):
-        return not after.work(success.end, proofs[0].start)  # Idle workers being let go.
+    elif (
+        success
+        and success.specific
+        and all(event.kind == "cancelled" and not event.stops for event in proofs)
+    ):
+        return not after.work(success.end, proofs[0].start)  # Idle helpers being let go.
     if (much or (some and after.printed(NEAR, end, size))) and after.restarted(end, size):
         return True
     stopped = any(event.kind == "cancelled" or event.stops for event in proofs)
@@ -187,11 +191,20 @@ def _is_last_word(
     retried = any(other.role == "retry" and other.start > event.start for other in cascade)
     if _is_habit(after, event, cascade[0]):
         return False
+    if (
+        event.thrown
+        and event.thrown.outermost
+        and not event.thrown.place
+        and (not event.specific or event.kind == "network")
+    ):
+        return again  # No code of the user's is in it: libraries' own threads end noisily.
     if event.stacked:
         return (again or not retried) and not after.printed(3 if success else NEAR, *rest)
     if success or retried or event.level in ("D", "I"):
         return False
-    return not after.printed(NEAR if event.specific else 1, *rest)
+    # A known message can have a paragraph of explanation, but a shell goes on after its one line.
+    explains = event.specific and not re.search(r": (line )?\d+: ", event.text)
+    return not after.printed(NEAR if explains else 1, *rest)
 
 
 def _is_habit(after: Aftermath, event: Event, first: Event) -> bool:

@@ -75,7 +75,7 @@ def _introduced(event: Event, above: Event, folded: list[Event]) -> Event:
         return replace(
             event, role=above.role, match=above.match, start=above.start, first=above.first
         )
-    if above.role in ("error", "hint") and not above.specific:
+    if above.role in ("error", "hint") and not above.specific and event.role != "wrapper":
         folded.pop()
         return replace(
             event, first=above.first, start=above.start, level=event.level or above.level

@@ -116,7 +116,8 @@ def read_event(
         _explain_thrown(event, thrown, window, library)
     elif role in ("error", "hint") and not event.specific and _HEADLINE.search(line.message):
         _follow_headline(event, window, library)
-    event.died |= event.role == "error" and bool(_SHELL_REPORTS_SIGNAL.search(text))
+    if event.role == "error" and (event.level == "F" or _SHELL_REPORTS_SIGNAL.search(text)):
+        event.died = True
     if event.role in TROUBLE:
         event.stamp = last_stamp(
             window.data, max(0, event.start - 500), min(end, event.start + 500)
@@ -165,11 +166,12 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
     for at, text, match in details:
         role = match.role if match and not match.signature.weak else None
         explains = role == "error" and (announced or event.role != "error" or not event.specific)
-        explains |= role == "echo" and event.role == "error" and not event.specific
+        if event.role == "error" and not event.specific:
+            explains |= role == "echo" or (role == "wrapper" and announced)
         if event.role not in ("noise", "retry") and (
             explains or (announced and not event.specific)
         ):
-            if explains or not thrown.message:
+            if explains or not thrown.message or window.number(at) > event.line + 1:
                 event.line, event.text = window.number(at), text
             else:
                 event.text = f"{event.text} {text}"
@@ -190,7 +192,9 @@ def _follow_headline(event: Event, window: Window, library: Library) -> None:
         message = peel(text).message.strip()
         if message and "Traceback (" not in message:
             match = library.classify(message)
-            if match and match.role in ("error", "hint") and match.signature.kind:
+            if match and not match.signature.weak and match.role in TROUBLE:
+                _restate(event, match)
+            elif match and match.role in ("error", "hint") and match.signature.kind:
                 event.match = match
             event.text = f"{event.text} {message}"
             event.last = window.number(at)

@@ -101,7 +101,7 @@ def _advice(event: Event) -> str:
             f"start at {quote(event.thrown.place)}, the last line of your own code in the traceback"
         )
     if event.stacked:
-        return f"follow the stack in lines {event.first}-{event.last} to the call that you make"
+        return f"follow the stack from line {event.first} to the call that you make"
     return "read the lines around it, and run that step alone with the same input"
 
 

@@ -76,8 +76,10 @@ class _Ranking:
                 return Strength.WRAPPED
             case "echo" | "stuck":
                 return Strength.ECHOED
+            case "retry":
+                return Strength.LOGGED if event.thrown or event.kind != "code" else Strength.WRAPPED
             case _:
-                return Strength.LOGGED if event.role == "retry" else Strength.SUSPECTED
+                return Strength.SUSPECTED
 
     def _of_error(self, event: Event) -> Strength:
         first = self.first
@@ -90,8 +92,15 @@ class _Ranking:
             return Strength.SUSPECTED
         if not clear or event.start < self.close_from:
             return Strength.LOGGED
-        brought_it_on = first and event.stacked and event.start < first.start and not first.stops
-        return Strength.DIED if brought_it_on else Strength.REPORTED
+        return Strength.DIED if first and self._brought_on(event, first) else Strength.REPORTED
+
+    def _brought_on(self, event: Event, proof: Event) -> bool:
+        """Whether a caught exception, such as a worker's, is what led to the proof."""
+        if not (event.thrown and event.stacked and event.start < proof.start):
+            return False
+        # Only a lost thread or child can leave a job waiting until it is stopped.
+        lost = event.thrown.outermost.startswith("_bootstrap")
+        return not proof.stops or (lost and not self.after.printed(0, event.end, proof.start))
 
     def _caused(self, proof: Event, stop: Event) -> bool:
         """A scheduler also cancels what is left of a job that failed, or that then hung."""
@@ -115,7 +124,9 @@ class _Ranking:
             distance = abs(line - event.last) // NEAR
             mild = event.level in ("D", "I", "W")
             return strength, not event.stacked, mild, distance, event.kind == "code", event.start
-        if event.role == "wrapper":
+        if strength in (Strength.SIGNALLED, Strength.WRAPPED):
+            if event.role != "wrapper":
+                return strength, 2, event.start
             return (
                 strength,
                 event.quoted != "reason",

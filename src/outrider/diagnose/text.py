@@ -24,6 +24,7 @@ _FAILED_STEP = re.compile(
     r"(?:\[(?:step|job|container) (?=[^\]]+\] (?:Cannot make|completed \w+Fail|exited|Job error))"
     r"|Error in rule |Error executing process > '(?:\w+:)*)([\w.-]+)"
 )
+_UNSAID = "The failed process's own message is not here: explain the file with its standard error."
 _ELSEWHERE = (
     "The first fault is not in these logs: see the other nodes' output, `sacct -j JOB` or `dmesg`."
 )
@@ -128,7 +129,11 @@ def _name_cause(
         note = f"{told.summary}: {told.advice}" if advised else told.summary
         verdict.notes.append(f"{note[:1].upper()}{note[1:].rstrip('.')}.")
     if not cause.certain:
-        rivals = grouped(e for s, e in ranked if identity(e) != same and s < Strength.WRAPPED)
+        rivals = grouped(
+            e
+            for s, e in ranked
+            if identity(e) != same and s < Strength.WRAPPED and e.text not in event.text
+        )
         cause.evidence += [evidence(group[0]) for group in rivals[: 3 - len(cause.evidence)]]
         waiting = {rank for _, other in ranked if other.echoes for rank in other.ranks}
         silent = sorted(set(range(max(waiting, default=0))) - waiting)
@@ -138,7 +143,7 @@ def _name_cause(
         elif path := _pointed_to(endings, event):
             verdict.notes.append(f"The log points to {quote(path)}: explain that next.")
         elif event.role in ("echo", "wrapper"):
-            verdict.notes.append(_ELSEWHERE)
+            verdict.notes.append(_UNSAID if event.kind == "code" else _ELSEWHERE)
 
 
 def _pointed_to(endings: list[Ending], cause: Event) -> str | None:
@@ -151,10 +156,16 @@ def _pointed_to(endings: list[Ending], cause: Event) -> str | None:
 
 def _is_certain(ranked: list[tuple[Strength, Event]]) -> bool:
     strength, event = ranked[0]
-    if strength == Strength.LOGGED:  # The only error, and a launcher confirms it at once.
+    if strength in (
+        Strength.LOGGED,
+        Strength.SUSPECTED,
+    ):  # The only error, and a launcher confirms it at once.
         rivals = any(s <= strength and identity(e) != identity(event) for s, e in ranked)
-        confirmed = any(e.role == "wrapper" and 0 < e.first - event.last <= NEAR for _, e in ranked)
-        return confirmed and not rivals and event.role == "error"
+        reach = NEAR if event.role == "error" else event.role == "hint" and event.kind != "code"
+        confirmed = any(
+            e.role == "wrapper" and 0 < e.first - event.last <= reach for _, e in ranked
+        )
+        return confirmed and not rivals
     if strength == Strength.SIGNALLED:
         return event.kind == "crash" and not event.stacked
     return strength <= Strength.REPORTED or (event.role == "stuck" and not event.echoes)

@@ -23,7 +23,7 @@ _BLOCKS: tuple[tuple[str, str, Content], ...] = (
     (r"Logfile \S+:\r?\n", r"\n={20,}\r?\n\r?\n|\n\[\w{3} \w{3} ", "output"),
     (r"# LSBATCH: User input", r"\n-{40}", "script"),  # LSF
     (r"Sender: LSF System", r"The output \(if any\) follows", "preface"),
-    (r"\n=========>", r"<=========", "output"),  # Toil
+    (r"Log from job .* follows:\r?\n=========>", r"<=========", "output"),  # Toil
     (r"\) error log:", r"\n\S+ (?:INFO|WARNING|ERROR) \[", "output"),  # Arvados
 )
 OPENINGS = [opening for opening, _, _ in _BLOCKS]

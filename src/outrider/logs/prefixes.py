@@ -9,6 +9,7 @@ _TIME = r"\d\d:\d\d:\d\d(?:[.,:]\d+)?(?:Z| ?[+-]\d\d:?\d\d| [AP]M)?"
 _DATE = r"(?:\d{2,4}[-/])?\d\d[-/]\d\d[T _-]|(?:[A-Z][a-z]{2}[ -]+){1,2}\d\d?,? (?:\d{4} )?"
 _PREFIXES = (
     r"[^|]{0,80}\d%\|[ #\d\u2588-\u258f\ufffd]*+(?:\|[^\[]{0,40}\[[^\]]*+\])?",  # A progress bar
+    r"^[^\[]{0,80}\[\d[\d:]+, +[\d.]+ ?[\w/]+\]",  # The same without a total
     r"^ {0,3}\d{1,5}:(?: |$)",  # srun --label
     r"\[\d+,\d+\]<std\w+>: ?",  # mpirun --tag-output
     r"\((?:[^()]{0,80}pid=[^()]{1,80}|raylet[^()]{0,40})\) ?",  # Ray, vLLM
@@ -19,14 +20,15 @@ _PREFIXES = (
     r"\[(?!Errno|job |step |workflow |container )[^\[\]]{1,100}\](?::| -)? ?",
     r"^[a-z][a-z._-]{0,40}\d[a-z\d._-]{0,60}(?<!error): ",  # pdsh's host name
     r"^ *\| ",  # An exception group
+    r"^\t(?=\[\d)",  # Toil's quote of a worker's log
     r"^: ",  # Py4J
 )
 _PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)}){{0,12}}")
-_LEVEL = re.compile(rf"\b({_LEVELS})\b|\b([IWEFD])(?:\d{{4}} \d| \S+\])")
+_LEVEL = re.compile(rf"\b({_LEVELS})\b|\b([IWEFD])(?:\d{{4}} \d| \S+\]|\])")
 _RANK = re.compile(r"(?i)\[rank:? ?(\d{1,6})\]|\[\d+,(\d{1,6})\]<std|^\[default(\d{1,6})\]")
 _TASK = re.compile(r" {0,3}(\d{1,5}): ")
 _WRITER = re.compile(r"^ {0,3}\d+:|\[(?:rank|default)\d+\]|\[\d+,\d+\]|pid=\d+|^[a-z][\w.-]*: ")
-_INITIALS = {"T": "D", "N": "I", "S": "E", "C": "F"}
+_INITIALS = {"T": "D", "N": "I", "S": "E", "C": "E"}
 
 
 class Line(NamedTuple):

@@ -19,7 +19,7 @@ _NAME = re.compile(
     r"(?:\(\w+\))?(?:\]?:(?!:) ?|$| (?=in (?:line|file|rule) ))"
 )
 _ANY_NAME = re.compile(
-    r"((?:[A-Za-z_][\w<>]*\.)+(?:_?[A-Z]\w+|\w*error|timeout)|[A-Z][a-z]+(?:[A-Z]\w*)+|Exception|Empty)"
+    r"\t?((?:[A-Za-z_][\w<>]*\.)+(?:_?[A-Z]\w+|\w*error|timeout)|[A-Z][a-z]+(?:[A-Z]\w*)+|Exception|Empty)"
     r"(?:: ?|$)"
 )
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)(?:, in (\S+))?')
@@ -37,7 +37,8 @@ _QUOTED_CODE = re.compile(
     r"| {2,}\d+ +(?:raise|except|#)"
 )
 _IGNORED = re.compile(
-    r"Exception ignored|Logging error|Error in atexit|was never retrieved|_run_finalizers|__del__"
+    r"Exception ignored|Logging error|Error in atexit|was never retrieved"
+    r"|_run_finalizers|__del__|_exitfunc|_exit_function|_python_exit"
 )
 _LINKS: dict[str, Link] = {
     "direct cause of the following": "cause",
@@ -48,6 +49,7 @@ _LINKS: dict[str, Link] = {
 _ENDS_MESSAGE = re.compile(
     r'Traceback \(|File "|^frame #|[Tt]he above exception|^Exception raised|Warning: '
 )
+_REASON = re.compile(r' {0,4}(?!Node: |File "|Detected at|\d root error|\s)\S')
 _MAIN = re.compile(r"<module>|_run_module_as_main|<cell line")
 _DEEPER = re.compile(r"(?:^|\W)Caused by: ")
 
@@ -67,6 +69,8 @@ class Thrown:
     """The innermost frame outside libraries, as `train.py:12`."""
     call: str = ""
     """Without such a frame, the innermost function of the package that defines the exception."""
+    outermost: str = ""
+    """The function in which a Python traceback begins."""
     opens: bool = False
     """Its message goes on with the traceback of another exception."""
     raised: bool = False
@@ -138,7 +142,7 @@ def _with_details(window: Window, at: int, line: Line, thrown: Thrown) -> Thrown
     """Collect the rest of the message. Java's frames come after it."""
     writer, blanks = line.writer, 0
     thrown.opens = "Traceback (" in thrown.message
-    for position, text in window.after(at, 12):
+    for position, text in window.after(_past_inner_stack(window, at, line), 12):
         following = peel(text)
         message = following.message
         if writer and following.writer not in (writer, ""):
@@ -163,6 +167,20 @@ def _with_details(window: Window, at: int, line: Line, thrown: Thrown) -> Thrown
     return thrown
 
 
+def _past_inner_stack(window: Window, at: int, line: Line) -> int:
+    """TensorFlow and Keras put a second stack between an error's headline and its reason."""
+    if not line.message.endswith(("execution error:", "in user code:")):
+        return at
+    framed = False
+    for position, text in window.after(at, 600):
+        message = peel(text).message
+        framed |= 'File "' in message
+        if "Traceback (" in message or (framed and _REASON.match(message)):
+            break
+        at = position
+    return at
+
+
 def _shape(prefix: str) -> str:
     return re.sub(r"[\d ]+", "", prefix)
 
@@ -185,7 +203,7 @@ def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: b
     package = f"/{thrown.name.partition('.')[0]}/"
     if not own and (home := [frame for frame in frames if package in frame[0]]):
         thrown.call = f"{home[-1][2]} ({home[-1][0].rpartition('/')[2]})"
-    outermost = frames[0][2] if frames else ""
+    outermost = thrown.outermost = frames[0][2] if frames else ""
     if header is None:
         # A syntax error in the main script has a frame and no header.
         if boxed or any(_MAIN.match(frame[2]) or not frame[2] for frame in frames):
