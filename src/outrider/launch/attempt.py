@@ -42,6 +42,8 @@ class Ending:
     outcome: Outcome = "failed"
     final: bool = True
     """Whether it rules out a restart."""
+    relayed: bool = False
+    """Whether the signal is one that we received ourselves."""
 
 
 class Attempt:
@@ -345,7 +347,8 @@ class Attempt:
         if self.running():
             number = ending.number if ending else signal.SIGTERM
             preempting = bool(ending and ending.outcome == "failed")
-            await self._links.call_all("signal", number=int(number), preempting=preempting)
+            how = {"preempting": preempting, "relayed": bool(ending and ending.relayed)}
+            await self._links.call_all("signal", number=int(number), **how)
             await self._until(lambda: not self.running() or time.monotonic() > self._kill_at)
         if self.running():
             self._recorder.event("note", text=_killed(self.running()))

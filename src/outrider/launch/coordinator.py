@@ -177,7 +177,7 @@ class Coordinator:
         elif number in (signal.SIGTERM, self._job.preemption_signal):
             self._preempt(number, node)
         else:
-            self._chore(self.links.call_all("signal", number=int(number)))
+            self._chore(self.links.call_all("signal", number=int(number), relayed=True))
 
     def _interrupt(self, now: float) -> None:
         """At a debugger's or a shell's prompt, one Ctrl-C is for the program, and two end it."""
@@ -196,7 +196,9 @@ class Coordinator:
         summary = f"told to end by {signal.Signals(number).name}{where}, as in a preemption"
         finding = _preempted(summary, certain=number != signal.SIGTERM)
         final = not node or len(self.links.nodes) == 1
-        self.end(Ending(finding, 128 + number, self._job.grace_s, number, final=final))
+        self.end(
+            Ending(finding, 128 + number, self._job.grace_s, number, final=final, relayed=True)
+        )
 
         async def ask(attempt: int) -> None:
             if word := await self._fleet.why_signalled():

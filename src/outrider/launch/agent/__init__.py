@@ -3,9 +3,9 @@
 import asyncio
 import os
 import signal
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from outrider.errors import OutriderError
@@ -17,6 +17,7 @@ from outrider.launch.wire import Channel, Message
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+SLURM_SPREAD_S = 1.0  # A signal from Slurm reaches all nodes within this time.
 ORPHANED_GRACE_S = 1.0
 
 
@@ -30,8 +31,7 @@ async def serve(channel: Channel, *, stdin: bool = False) -> int | None:
     uplink = Uplink(channel)
     agent = Agent(uplink, stdin)
     for number in FORWARDED:
-        report = partial(uplink.tell, "signalled", number=int(number))
-        asyncio.get_running_loop().add_signal_handler(number, report)
+        asyncio.get_running_loop().add_signal_handler(number, agent.hear, int(number))
     try:
         await agent.desk.open()
         while (message := await channel.receive())["op"] != "end":
@@ -53,6 +53,7 @@ class Agent:
         self.ranks = Ranks(uplink, stdin)
         self.desk = Desk(self.ranks, uplink)
         self._sampling = False
+        self._heard: dict[int, float] = {}
         self._operations: dict[str, Callable[..., Awaitable[Any]]] = {
             "prepare": self.prepare,
             "ports": self.ports,
@@ -93,10 +94,29 @@ class Agent:
             self._sampling = True
             self.uplink.background(self._sample())
 
-    async def signal(self, number: int, preempting: bool = False, ending: bool = True) -> None:
+    def hear(self, number: int) -> None:
+        self._heard[number] = time.monotonic()
+        self.uplink.tell("signalled", number=number)
+
+    async def signal(
+        self, number: int, preempting: bool = False, ending: bool = True, relayed: bool = False
+    ) -> None:
+        """A `relayed` signal is one that some process of ours received."""
         if preempting:
             self.desk.preempting.set()
-        self.ranks.signal(number, preempting or (ending and number in ENDING))
+        ending = preempting or (ending and number in ENDING)
+        if relayed and "SLURM_JOB_ID" in os.environ:
+            self.ranks.signal(0, ending)
+            self.uplink.background(self._signal_unless_heard(number, ending))
+        else:
+            self.ranks.signal(number, ending)
+
+    async def _signal_unless_heard(self, number: int, ending: bool) -> None:
+        """Slurm signals every process of a step, and a second signal can break a checkpoint."""
+        since, running = time.monotonic() - SLURM_SPREAD_S, self.ranks.running()
+        await asyncio.sleep(SLURM_SPREAD_S)
+        if self._heard.get(number, 0) < since and any(r in running for r in self.ranks.running()):
+            self.ranks.signal(number, ending)
 
     async def look(self, helpers: bool) -> list[Message]:
         from outrider.launch.agent.views import look
