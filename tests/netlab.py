@@ -12,6 +12,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -96,6 +97,7 @@ class Lab:
     def close(self):
         self._holder.stdin.close()
         for process in self._started:
+            process.send_signal(signal.SIGCONT)  # nsenter stops when its command does.
             process.wait()
         self._holder.wait()
         self._holder.stdout.close()

@@ -1,5 +1,6 @@
 """Nodes die, networks split, and strangers knock."""
 
+import signal
 import sys
 import time
 
@@ -40,18 +41,15 @@ def test_a_split_that_spares_the_coordinator_is_named(nodes):
     assert "the network 10.9.0.0/24 split" in job.cause().summary
 
 
-def test_a_blip_and_stopped_launchers_are_survived(nodes):
+def test_a_blip_and_a_stopped_agent_are_survived(nodes):
     job = nodes(ONE_NETWORK)
     job.all_waiting()
     job.lab["b"].drop()
     time.sleep(3)
     job.lab["b"].heal()
-    launchers = [inner(process) for process in job.started.values()]
-    for launcher in launchers:
-        launcher.suspend()
-    launchers[0].resume()
+    inner(job.started["b"]).suspend()
     time.sleep(13)  # Longer than it takes to give up on a dead node.
-    launchers[1].resume()
+    job.started["b"].send_signal(signal.SIGCONT)
     (job.folder / "go").touch()
     assert [done.returncode for done in job.finish()] == [0, 0]
 
@@ -62,7 +60,6 @@ def test_a_node_that_stays_frozen_is_named(nodes):
     inner(job.started["b"]).suspend()
     assert finish(job.started["a"]).returncode == 1
     assert "b (node 1) is up, but has been frozen" in job.cause().summary
-    inner(job.started["b"]).resume()
 
 
 def test_nothing_outlives_a_killed_coordinator(nodes):

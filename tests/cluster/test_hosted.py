@@ -165,7 +165,7 @@ def broken_data(engine):
 
 
 def test_a_failure_in_making_the_data_is_named(driver):
-    assert "no such label" in driver.call(broken_data)["text"]
+    assert "no such label" in " ".join(driver.call(broken_data)["text"].split())
 
 
 def inference(engine):
@@ -190,13 +190,14 @@ def save_models(engine, url, folder):
         Path(folder, f"model-{outrider.context().rank}").touch()
 
     library(engine).run(engine, save, model_dir=url)
-    return failure(engine, print, model_dir="/proc/self/cwd/models")  # Differs for each process.
+    private = os.open(folder, os.O_RDONLY)  # A path that is there for the driver alone.
+    return failure(engine, print, model_dir=f"/proc/self/fd/{private}")
 
 
 def test_the_model_folder_must_be_the_drivers(driver, tmp_path):
     said = driver.call(save_models, (tmp_path / "new").as_uri(), tmp_path / "new")
     assert sorted(os.listdir(tmp_path / "new")) == ["model-0", "model-1"]
-    assert "cannot use the model folder /proc/self/cwd/models" in said
+    assert "cannot use the model folder /proc/self/fd/" in said
 
 
 def interrupted_in_a_notebook(engine, folder):

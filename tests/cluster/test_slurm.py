@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import sys
+import time
 
 import pytest
 from cluster.pair import EXAMPLES, SHOW_ENV, WAIT, Nodes
@@ -57,7 +59,7 @@ def test_the_follower_exits_with_the_culprits_status(site):
     assert site.cause().ranks == [1]
 
 
-@pytest.mark.parametrize("shape", ["--gres=gpu:2", "--ntasks-per-node=2 --gpus-per-task=1 -c2"])
+@pytest.mark.parametrize("shape", ["--gpus=4", "--ntasks-per-node=2 --gpus-per-task=1 -c2"])
 def test_a_batch_script_gets_all_its_nodes_and_gpus(site, shape):
     command = shlex.join([*RUN, "--", *SHOW_ENV])
     assert site.head("sbatch", "-W", "-N2", *shape.split(), "--wrap", command).returncode == 0
@@ -133,6 +135,25 @@ def test_slurms_own_word_is_the_cause_and_ranks_get_to_save(site, disturb, kind,
     assert (cause.kind, cause.certain) == (kind, True)
     assert job in cause.summary
     assert len(list(site.folder.glob("saved-*"))) == nodes
+
+
+@pytest.mark.parametrize("whom", ["--batch", "--full"])
+def test_a_warning_signal_reaches_each_rank_once(site, whom):
+    count = (
+        "import os, signal, time; rank = os.environ['RANK']\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: print('warned'))\n"
+        "open(f'up-{rank}', 'w')\n"
+        "while not os.path.exists('go'): time.sleep(0.05)"
+    )
+    follower, job = site.submit(
+        command=[sys.executable, "-c", count], nodes=2 if whom == "--batch" else 1
+    )
+    site.head("scancel", whom, "--signal=USR1", job, check=True)
+    until(lambda: (site.folder / "run/attempt-0/rank-0.out").exists())
+    time.sleep(2)
+    (site.folder / "go").touch()
+    assert finish(follower).returncode == 0
+    assert site.output(0) == "warned\n"
 
 
 def test_ctrl_c_cancels_the_job(site):

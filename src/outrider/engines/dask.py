@@ -6,6 +6,7 @@ asks for. Dask starts a task again if its worker dies. A process ends when its c
 
 import os
 import threading
+import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
@@ -173,8 +174,9 @@ def _outcome(remote: Any) -> Any:
     except dask.KilledWorker as error:
         return Ended(None, "node", str(error))
     except Exception as error:
-        reason: Any = "cancelled" if remote.cancelled() else "not-started"
-        return Ended(None, reason, f"{type(error).__name__}: {error}")
+        if remote.cancelled():
+            return Ended(None, "cancelled", f"Dask cancelled it: {error}")
+        return Ended(None, "not-started", "".join(traceback.format_exception(error)).strip())
 
 
 def _finish(future: Future[Ended], ended: Ended) -> None:

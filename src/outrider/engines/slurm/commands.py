@@ -139,7 +139,8 @@ def own_job() -> str:
 
 def own_ending() -> Ended | None:
     """Why Slurm is ending the job that this process runs in, if it is and answers in time."""
-    with suppress(SlurmError):
-        if state := job_state(own_job(), timeout_s=5):
-            return state.ending(int(os.environ.get("SLURM_RESTART_COUNT", 0)))
+    for _ in range(2):  # The signal that ends the job may end our squeue as well.
+        with suppress(SlurmError):
+            state = job_state(own_job(), timeout_s=3)
+            return state.ending(int(os.environ.get("SLURM_RESTART_COUNT", 0))) if state else None
     return None

@@ -13,6 +13,8 @@ from outrider.engines.base import Ended, Gang
 from outrider.engines.process import Process
 from outrider.engines.slurm import commands
 
+# These would give the one task on each node only one task's share of its GPUs.
+_PER_TASK = ("SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND")
 _LABELLED = re.compile(r" *(\d+): (.*)")
 _TASK_ENDED = re.compile(r"srun: error: (\S+): tasks? ([\d,-]+): (.*)")
 
@@ -33,12 +35,13 @@ class SlurmGang(Gang):
         if per_task := os.environ.get("SLURM_GPUS_PER_TASK"):
             kind, colon, count = per_task.rpartition(":")
             tasks = min(map(int, re.findall(r"(?<![x\d])\d+", os.environ["SLURM_TASKS_PER_NODE"])))
-            options.append(f"--gpus-per-task={kind}{colon}{int(count) * tasks}")
+            options.append(f"--gpus-per-node={kind}{colon}{int(count) * tasks}")
         return ["srun", *options, sys.executable, "-P", "-m", module]
 
     def place(self, module: str, env: Mapping[str, str]) -> list[Future[Ended]]:
         futures: list[Future[Ended]] = [Future() for _ in range(self.size)]
-        self._srun = Process(self._command(module), {**os.environ, **env}, stderr=PIPE)
+        inherited = {name: value for name, value in os.environ.items() if name not in _PER_TASK}
+        self._srun = Process(self._command(module), {**inherited, **env}, stderr=PIPE)
         self._reader = threading.Thread(target=_follow, args=(self._srun, futures), daemon=True)
         self._reader.start()
         return futures
@@ -73,7 +76,7 @@ def _follow(srun: Process, futures: list[Future[Ended]]) -> None:
                     if not futures[task].done():
                         detail = said.get(task) or f"srun says: {match[3]}"
                         futures[task].set_result(Ended(1, "exited", detail, match[1]))
-            else:
+            elif "cpu binding" not in line:
                 complaints = [*complaints[-2:], line]
     status = srun.popen.wait()
     for future in futures:
