@@ -5,7 +5,15 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from outrider.diagnose.stacks import Frame, View, evidence, group_by_stack, place, waits_in
+from outrider.diagnose.stacks import (
+    Frame,
+    View,
+    evidence,
+    group_by_stack,
+    own_frames,
+    place,
+    waits_in,
+)
 from outrider.diagnose.verdict import Evidence, Finding
 from outrider.record.ranks import name_ranks
 
@@ -132,12 +140,8 @@ def _holdup(view: View) -> Holdup:
         return Holdup(f"goes round a loop that gets nowhere{at}", advice, here)
     if "sleep(" in line:
         return Holdup(f"sleeps{at}", "check why it takes that branch, and sleeps for so long", here)
-    blocked: list[Frame] = [
-        thread["frames"][-1]
-        for thread in view.get("threads", [])
-        if thread["frames"] and _LOCK.search(thread["frames"][-1].get("text", ""))
-        if place(thread["frames"]) is thread["frames"][-1]
-    ]
+    innermost = [frame for thread in view.get("threads", []) for frame in thread["frames"][-1:]]
+    blocked = [frame for frame in own_frames(innermost) if _LOCK.search(frame.get("text", ""))]
     if (_LOCK.search(line) and frame is frames[-1]) or len(blocked) > 1:
         advice = "take locks in one order, and release them on every path; see `outrider stacks`"
         return Holdup(f"is deadlocked or waits for a lock{at}", advice, [*here, *blocked[:1]])

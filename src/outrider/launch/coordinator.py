@@ -95,7 +95,8 @@ class Coordinator:
         if reason := restart.why_not(verdict, causes, self._job.max_restarts):
             self._recorder.event("note", text=f"Not restarted: {reason}.")
             return False
-        self.show(replace(verdict, notes=[f"Restarting, for attempt {len(causes) + 2}."]))
+        note = f"Restarting, for attempt {len(causes) + 2}."
+        self.show(replace(verdict, seconds=time.time() - self._recorder.started, notes=[note]))
         return True
 
     async def _prepare(self, attempt: int) -> list[Slot]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -90,23 +91,32 @@ class Run:
     @property
     def seconds(self) -> float:
         """From the start to the end, or to now while the run is live."""
-        times = [event["t"] for event in self.events] or [0.0]
-        last = time.time() if self.live else max(times)
-        return float(max(last - self.header.get("started", min(times)), 0.0))
+        last = time.time() if self.live else self.end["t"] if self.end else self._last_written
+        first = self.header.get("started", self.events[0]["t"] if self.events else last)
+        return float(max(last - first, 0.0))
+
+    @cached_property
+    def _last_written(self) -> float:
+        """By the record's own times, which a copy of the folder keeps."""
+        entries = chain(self.events, self.samples())
+        return float(max((e.get("t", 0) for e in entries), default=self.header.get("started", 0)))
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it was launched on this host, where its launcher can be looked up."""
+        import platform
+
+        return bool(self.header.get("host") == platform.node())
 
     @property
     def live(self) -> bool:
         """Whether the launcher is still at work."""
         if self.end or not self.header:
             return False
-        import platform
-
         import psutil
 
-        if self.header["host"] != platform.node():
-            files = [self.path / name for name in (EVENTS, SAMPLES)]
-            written = max((f.stat().st_mtime for f in files if f.exists()), default=0)
-            return time.time() - written < SILENT_AFTER_S
+        if not self.is_local:
+            return time.time() - self._last_written < SILENT_AFTER_S
         try:
             launcher = psutil.Process(self.header["pid"])
             # A process that began after the run did has merely inherited the number.

@@ -42,7 +42,8 @@ def _retire(line: socket.socket, answering: _thread.LockType, pid: int) -> None:
         answering.acquire(timeout=60)
         with suppress(Exception):
             capture.stop()
-        line.close()
+        with suppress(OSError):
+            line.shutdown(socket.SHUT_RDWR)
 
 
 def _answer(line: socket.socket, answering: _thread.LockType) -> None:

@@ -49,7 +49,9 @@ class Profiler:
             folder = f"{self._folder}/tensorboard/rank-{rank}"
             answer = await probe.ask("capture-start", folder, within=30)
             self._tracing[rank] = probe
-        return [f"rank {rank} made no framework trace: {answer['error']}"] * ("error" in answer)
+        if "error" in answer:
+            return [f"rank {rank} made no framework trace: {answer['error']}"]
+        return []
 
     async def stop(self, to: str | None) -> list[str]:
         """Send the files to the run's folder `to`, or drop them. Return what went wrong."""

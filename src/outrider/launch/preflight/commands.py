@@ -72,7 +72,7 @@ class Inspection:
             advice = "install it, load its module, or correct the path"
             self.report("environment", f"the command `{name}` is not found", advice, at, certain)
             return
-        if not os.access(program, os.X_OK):
+        if not os.stat(program).st_mode & 0o111:
             self.report("environment", f"{name} is not executable", f"chmod +x {name}", at, certain)
         deep = self.thorough or at is not None
         if starts_with(program, b"\x7fELF"):

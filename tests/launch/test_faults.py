@@ -1,0 +1,97 @@
+"""Real faults in a real DDP job. Two ranks stay healthy; rank 1 is the one to be named."""
+
+import os
+
+import pytest
+
+from launching import JOBS, until
+
+FAULTS = JOBS / "faults.py"
+QUICK = ["-n", 3, "--preload", "torch,torch._dynamo", "--grace", 5]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "kind", "words"),
+    [
+        ("exception", 1, "code", "ValueError"),
+        ("slow_cleanup", 1, "code", "ValueError"),
+        ("stuck_cleanup", 1, "code", "ValueError"),
+        ("segfault", 139, "crash", "SIGSEGV"),
+        ("silent_exit", 3, "code", "status 3"),
+        ("early_exit", 1, "collective", "exited with status 0"),
+    ],
+)
+def test_the_rank_behind_the_echoes_is_named(launch, fault, status, kind, words):
+    job = launch(*QUICK, FAULTS, fault)
+    assert job.wait() == status, job.console
+    cause = job.cause()
+    assert (cause["ranks"], cause["kind"]) == ([1], kind)
+    assert words in cause["summary"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words", "line"),
+    [
+        ("sleeps", "sleeps", "time.sleep(3600)"),
+        ("spinning_waiters", "wait in all_reduce", "time.sleep(3600)"),
+        ("deadlock", "deadlocked", "second.acquire()"),
+        ("stopped", "stopped process", "SIGSTOP"),
+        ("spins", "loop", ""),
+        ("chatty_poll", "loop", ""),
+        ("mismatch", "rank 1 in barrier", "dist.barrier"),
+        ("loader", "data loader", "os.read"),
+    ],
+)
+def test_a_stall_names_who_never_arrived(launch, fault, words, line):
+    job = launch(*QUICK, "--hang-timeout", 4, FAULTS, fault)
+    assert job.wait() == 124, job.console
+    verdict = job.verdict()
+    assert (verdict["outcome"], verdict["cause"]["ranks"]) == ("hung", [1])
+    assert words in verdict["cause"]["summary"]
+    assert verdict["cause"]["evidence"][0]["file"] == str(FAULTS)
+    assert line in verdict["cause"]["evidence"][0]["text"]
+    assert sorted(group["ranks"] for group in job.events("stall")[0]["stacks"])[-1] in ([1], [2])
+
+
+@pytest.mark.parametrize("watching", [2, 600])
+def test_the_frameworks_own_time_out_still_names_the_culprit(launch, watching):
+    job = launch(*QUICK, "--stall-after", watching, FAULTS, "times_out", 1, 6)
+    assert job.wait() == 1, job.console
+    assert job.cause()["ranks"] == [1]
+    assert "sleeps at faults.py" in job.cause()["summary"]
+
+
+@pytest.mark.parametrize(
+    "habit", ["evaluation", "checkpoint", "slow_writes", "paced", "gil", "server"]
+)
+def test_awkward_but_healthy_jobs_raise_no_alarm(launch, habit):
+    job = launch(*QUICK, "--hang-timeout", 4, FAULTS, f"healthy_{habit}", 0, 8)
+    assert job.wait() == 0, job.console
+    assert job.events("stall") == []
+
+
+def test_by_default_a_stall_is_reported_and_the_job_left_running(launch, tmp_path):
+    os.mkfifo(tmp_path / "gate")
+    job = launch(code="open('gate').read()")
+    until(lambda: "HUNG" in job.console)
+    assert job.verdict()["outcome"] == "hung"
+    assert "stalled" in job.ask("status").stdout
+    (tmp_path / "gate").write_text("go")
+    assert job.wait() == 0
+    assert job.verdict()["outcome"] == "succeeded"
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="the other tests are already not root")
+def test_a_user_who_is_not_root_gets_stacks(launch, tmp_path):
+    # Without root's other powers, but able to read an environment that root installed.
+    caps = "-all,+dac_override"
+    drop = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    job = launch(
+        "--hang-timeout",
+        2,
+        code="import time\ntime.sleep(3600)",
+        prefix=[*drop, f"--inh-caps={caps}", f"--ambient-caps={caps}"],
+        env=os.environ | {"XDG_CACHE_HOME": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"},
+    )
+    assert job.wait() == 124, job.console
+    assert job.cause()["evidence"][0]["line"] == 2
