@@ -35,4 +35,4 @@ for step in range(first, 20):
     optimiser.step()
 print(json.dumps({"first": first, "weights": plain.weight.flatten().tolist()}))
 dist.barrier()
-dist.destroy_process_group()
+os._exit(0)  # Now and then gloo's threads abort an interpreter that finalizes under load.

@@ -184,3 +184,4 @@ finally:
     if RANK == VICTIM and NAME.endswith("_cleanup"):
         hang_up_on_peers()
         time.sleep(1.5 if NAME == "slow_cleanup" else 3600)
+os._exit(0)  # Now and then gloo's threads abort an interpreter that finalizes under load.

@@ -78,14 +78,18 @@ def test_a_failure_stops_the_others_with_term_then_kill(launch):
 
 
 def test_ranks_that_fail_alike_are_all_culprits(launch):
-    job = launch(
-        "-n",
-        3,
-        code="import signal; signal.signal(15, signal.SIG_IGN)\nimport time; time.sleep(1); import absent_module",
-    )
+    code = """
+        import os, signal, time
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        open(f"up{os.environ['RANK']}", "w").close()
+        while not all(os.path.exists(f"up{rank}") for rank in range(3)):
+            time.sleep(0.01)
+        import absent_module
+    """
+    job = launch("-n", 3, code=code)
     assert job.wait() == 1
     assert job.cause()["kind"] == "environment"
-    assert len(job.cause()["ranks"]) == sum(e["status"] == 1 for e in job.events("exit"))
+    assert job.cause()["ranks"] == [0, 1, 2]
 
 
 def family(job):
@@ -145,7 +149,7 @@ def small_cgroup():
             if limit.exists():
                 limit.write_text("200000000")
                 yield ["sh", "-c", f'echo $$ > {folder}/cgroup.procs; exec "$@"', "sh"]
-                until(lambda: not (folder / "cgroup.procs").read_text())
+                until(lambda folder=folder: not (folder / "cgroup.procs").read_text())
                 folder.rmdir()
                 return
             folder.rmdir()

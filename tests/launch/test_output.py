@@ -31,7 +31,8 @@ def test_lines_are_labelled_whole_and_in_order(cli, tmp_path):
 
 
 def test_identical_lines_fold_unless_told_not_to(cli):
-    folded = cli("run", "-n", 4, "echo", "same").stdout
+    meet = 'touch up$RANK; until [ "$(ls up? | wc -l)" = 4 ]; do sleep 0.01; done; echo same'
+    folded = cli("run", "-n", 4, "sh", "-c", meet).stdout
     assert len(folded.splitlines()) < 4
     assert cli("run", "-n", 4, "--no-fold", "echo", "same").stdout.count("] same\n") == 4
 
@@ -96,7 +97,13 @@ def terminal():
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_pdb_works_and_is_no_stall(launch, terminal, ranks):
-    code = "import os\nanswer = 6\nif os.environ['RANK'] == '0':\n    breakpoint()\nprint('got', answer)"
+    code = """
+        import os
+        answer = 6
+        if os.environ["RANK"] == "0":
+            breakpoint()
+        print("got", answer)
+    """
     job = launch("-n", ranks, "--hang-timeout", 2, code=code, **terminal.options)
     terminal.expect(r"\(Pdb\) ")
     until(
@@ -112,8 +119,8 @@ def test_pdb_works_and_is_no_stall(launch, terminal, ranks):
 
 
 def test_each_ranks_bar_is_drawn_while_it_runs(launch, terminal):
-    code = "import os, time\nos.write(2, b'\\r40% of ' + os.environ['RANK'].encode())\ntime.sleep(3600)"
-    job = launch("-n", 2, code=code, **terminal.options)
+    script = r'printf "\r40%% of $RANK" >&2; exec sleep 3600'
+    job = launch("-n", 2, "sh", "-c", script, **terminal.options)
     terminal.expect(r"\[0\] 40% of 0\r\n\[1\] 40% of 1\r\n")
     terminal.type("\x03")
     terminal.expect("interrupted")

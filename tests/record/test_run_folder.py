@@ -56,8 +56,11 @@ def test_any_text_comes_back_as_it_went_in(tmp_path_factory, texts):
 
 
 def test_provenance_is_private_and_holds_no_secret(cli, tmp_path):
-    setup = """git init -qb trunk . && git remote add origin https://me:hunter2@example.org/a.git
-    git -c user.name=a -c user.email=a@example.org commit -q --allow-empty -m a && touch 'new file'"""
+    setup = """
+        git init -qb trunk . && git remote add origin https://me:hunter2@example.org/a.git
+        git -c user.name=a -c user.email=a@example.org commit -q --allow-empty -m a
+        touch 'new file'
+    """
     subprocess.run(setup, shell=True, cwd=tmp_path, check=True)
     env = os.environ | {"HF_TOKEN": "hunter3"}
     cli("run", "--run-dir", "run", "true", "--api-key", "hunter4", env=env)
