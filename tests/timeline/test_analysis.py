@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from timeline.traces import analyse, outline, points, saved, server, span
+from timeline.traces import MAIN, analyse, outline, points, saved, server, span
 
-from outrider.record.spans import Track
+from outrider.record.spans import Span, Track
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.compare import compare
 from outrider.timeline.lanes import lay_out
@@ -159,6 +159,12 @@ def test_a_comparison_matches_moved_phases_and_ignores_noise():
 def test_a_run_that_died_early_is_not_a_fast_one():
     comparison = compare(analyse(span("load", 0, 1, open=True)), analyse(span("load", 0, 9)))
     assert (comparison.regressed, comparison.broken) == (True, "load never ended")
+
+
+@given(st.lists(st.floats(0, 2), min_size=1))
+def test_marks_take_no_time(times):
+    [row] = analyse(*(Span("m", time, time, MAIN, {}) for time in times)).rows
+    assert (row.seconds, row.self_seconds) == (0, 0)
 
 
 def test_deep_nesting_is_flattened():

@@ -138,4 +138,4 @@ def _measure(row: Row, tree: Tree) -> None:
     if row.seconds:
         outer = [span for span in slowest if span in tree.children or span in tree.guests]
         inner = sum([span.end - span.start - tree.self_time(span) for span in outer])
-        row.self_seconds = max(row.seconds * (1 - inner / total), 0)
+        row.self_seconds = max(row.seconds * (1 - inner / total), 0.0)

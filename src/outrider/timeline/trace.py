@@ -95,10 +95,10 @@ def covered(intervals: Iterable[Interval]) -> float:
 
 
 def covered_by(starts: list[float], ends: list[float]) -> float:
-    """Nothing is going on from the n-th end to the start after the n-th, whoever's they are."""
+    """Pairing the n-th start with the n-th end covers the same time, and sorts faster."""
     starts, ends = sorted(starts), sorted(ends)
-    idle = sum([gap for gap in map(sub, starts[1:], ends) if gap > 0])
-    return max(ends[-1] - starts[0] - idle, 0.0) if starts else 0.0
+    overlaps = [length for length in map(sub, ends, starts[1:]) if length > 0]
+    return max(sum(map(sub, ends, starts)) - sum(overlaps), 0.0)
 
 
 def process_name(track: Track) -> str:
