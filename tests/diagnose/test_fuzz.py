@@ -10,6 +10,8 @@ import pytest
 
 from outrider.diagnose.text import explain_logs
 from outrider.errors import OutriderError
+from outrider.logs import windows
+from outrider.logs.sources import blocks
 from outrider.report.text import render
 
 SEEDS = [log.read_bytes() for log in sorted(Path(__file__).with_name("fixtures").glob("*.log"))]
@@ -51,6 +53,14 @@ def check(data, failed=None):
 def test_mutated_logs():
     for seed in range(300):
         check(mutated(seed), [None, True][seed % 2])
+
+
+def test_mutated_logs_across_many_windows(monkeypatch):
+    for name, size in (("SIZE", 6000), ("BEHIND", 900), ("AHEAD", 300)):
+        monkeypatch.setattr(windows, name, size)
+    monkeypatch.setattr(windows, "blocks", lambda log, advance: blocks(log, advance, 1500))
+    for seed in range(40):
+        check(b"".join(mutated(seed * 9 + part) for part in range(9)))
 
 
 @pytest.mark.parametrize("piece", PIECES, ids=range(len(PIECES)))

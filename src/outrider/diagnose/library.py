@@ -30,6 +30,13 @@ class Library:
         self.signatures = {
             number: Signature(number, **table) for number, table in enumerate(tables, len(SHAPES))
         }
+        self.work = [n for n, signature in self.signatures.items() if signature.role == "work"]
+        self.unreported = {
+            number
+            for number, signature in self.signatures.items()
+            if signature.role in ("noise", "teardown") and not signature.summary
+        }
+        """The signatures whose lines matter only for what stands near them."""
         self.specific = Scanner(specific)
         self.weak = Scanner(weak)
         """The catch-alls. They match so often that they are run only where it matters."""

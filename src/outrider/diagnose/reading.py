@@ -124,27 +124,24 @@ class _WindowReader:
         found = library.specific.scan(window.data, window.start, window.end)
         closely = window.start if window.last else max(window.start, window.end - _TAIL)
         found |= library.weak.scan(window.data, closely, window.end)
-        marks: list[tuple[int, int]] = []
-        openings: list[tuple[int, int]] = []
-        work: list[int] = []
-        for number, positions in found.items():
-            if number == HEADER:
-                headers = _ends(
-                    positions if window.last else _unnamed(positions, found), self.effort.headers
-                )
-                ends = [exception_after(window, at) for at in headers]
-                self._collect(number, [at for at in ends if at is not None], len(window.data))
-            elif FIRST_BLOCK <= number < FIRST_STEP:
-                openings += [
-                    (at, number - FIRST_BLOCK) for at in _ends(positions, self.effort.lines)
-                ]
-            elif FIRST_STEP <= number < len(SHAPES):
-                marks += [(at, number - FIRST_STEP) for at in positions]
-            elif number >= len(SHAPES) and library.signatures[number].role == "work":
-                work += positions
-            else:
-                self._collect(number, positions, window.end)
-        self.reading.steps.read(window, marks)
+        if headers := found.get(HEADER):
+            headers = _ends(
+                headers if window.last else _unnamed(headers, found), self.effort.headers
+            )
+            found[HEADER] = sorted(filter(None, (exception_after(window, at) for at in headers)))
+        steps = range(FIRST_STEP, len(SHAPES))
+        self.reading.steps.read(
+            window, [(at, n - FIRST_STEP) for n in steps for at in found.pop(n, [])]
+        )
+        openings = [
+            (at, number - FIRST_BLOCK)
+            for number in range(FIRST_BLOCK, FIRST_STEP)
+            for at in _ends(found.pop(number, []), self.effort.lines)
+        ]
+        work = [at for number in library.work for at in found.pop(number, [])]
+        # The rarest first, so that their lines are never among those that are only counted.
+        for number in sorted(found, key=lambda number: len(found[number])):
+            self._collect(number, found[number])
         events = self._events()
         for at, index in sorted(openings):
             block = read_block(window, at, index)
@@ -156,7 +153,7 @@ class _WindowReader:
         self.reading.events += events
         self._note_work(sorted(work), events)
 
-    def _collect(self, number: int, positions: list[int], limit: int) -> None:
+    def _collect(self, number: int, positions: list[int]) -> None:
         data, span, places = self.window.data, self.window.span, self.places
         chosen = _ends(positions, self.effort.matches)
         new: dict[bytes, list[int]] = defaultdict(list)
@@ -178,27 +175,26 @@ class _WindowReader:
             self.repeats[key] += starts
 
     def _events(self) -> list[Event]:
-        window = self.window
         chosen: set[int] = set()
         for key, starts in self.repeats.items():
             starts.sort()
-            if window.last or key not in self.seen:
-                chosen.update(_ends(starts, self.effort.repeats))
+            known = self.seen.get(key)
+            if self.window.last or key not in self.seen or (known and known.proves_failure):
+                harmless = self.places[starts[0]] <= self.library.unreported
+                if self.window.last or not harmless:
+                    chosen.update(_ends(starts, self.effort.repeats))
         events = {
-            at: read_event(self.reading.file, window, at, self.places[at], self.library)
+            at: read_event(self.reading.file, self.window, at, self.places[at], self.library)
             for at in sorted(chosen)
         }
         for key, starts in self.repeats.items():
             event = self.seen.get(key)
-            if not window.last and key in self.seen and not (event and event.role == "slow"):
-                if event:
-                    event.count += len(starts) + sum(self.unread.get(at, 0) for at in starts)
-                continue
             for at in starts:
                 event = events.get(at, event)
                 if event:
                     event.count += self.unread.get(at, 0) + (at not in events)
-                    self._tally(event, at)
+                    if starts[0] in events or event.role == "slow":
+                        self._tally(event, at)
             self.seen[key] = event
         return [event for event in events.values() if event]
 

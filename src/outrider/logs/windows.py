@@ -17,7 +17,7 @@ REACH = 2000
 """How far a line is read before a match. It is read twice as far after it."""
 _STRIDE = 8 << 10
 
-_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}+(?:\x07|\x1b\\)|\(B)")
 _LOST_END = re.compile(
     rb" (?=\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|\d\d/\d\d/\d\d \d\d:\d\d:|[IWEF]\d{4} \d\d:\d\d:)"
     rb"|(?<!\dZ) (?=Traceback \(most| ?File \"|Caused by: |[\w.]{0,80}(?:Error|Exception): |"
@@ -123,9 +123,20 @@ def _tidy_pieces(raw: Iterator[bytes]) -> Iterator[bytes]:
 
 def _tidy(piece: bytes) -> bytes:
     piece = unwrap_records(piece)
-    if (first := piece.find(b"\x1b")) >= 0:
-        last = piece.rfind(b"\x1b") + 200
-        piece = b"".join((piece[:first], _ESCAPE.sub(b"", piece[first:last]), piece[last:]))
+    if b"\x1b" in piece:
+        piece = b"".join(_without_escapes(piece))
     if len(piece) > 200 and piece.find(b"\n", 0, -1) < 0 and b"\r" not in piece[:-2]:
         return _LOST_END.sub(b"\r", piece)
     return piece
+
+
+def _without_escapes(piece: bytes) -> Iterator[bytes | memoryview]:
+    """A regular expression is slow, so it sees only the stretches that have escape sequences."""
+    view, done = memoryview(piece), 0
+    while (first := piece.find(b"\x1b", done)) >= 0:
+        last = piece.rfind(b"\x1b", first, first + _STRIDE)
+        sequence = _ESCAPE.match(piece, last)
+        end = sequence.end() if sequence else last + 1
+        yield from (view[done:first], _ESCAPE.sub(b"", view[first:end]))
+        done = end
+    yield view[done:]
