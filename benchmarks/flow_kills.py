@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+
 from measure import measure, table
 
 FILES = 40

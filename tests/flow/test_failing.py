@@ -6,6 +6,7 @@ import time
 
 import psutil
 import pytest
+
 from netlab import need, until
 
 ITEMS = {"items": list("abcdef")}

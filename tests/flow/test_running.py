@@ -13,6 +13,7 @@ import threading
 from pathlib import Path
 
 import pytest
+
 from clusters import DASK_SCHEDULER, dask_cluster, slurm_cluster
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "scatter"

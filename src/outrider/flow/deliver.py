@@ -1,5 +1,6 @@
 """Copies a workflow's outputs to the user's folder, where editing them harms nothing."""
 
+import filecmp
 import hashlib
 import itertools
 import os
@@ -102,7 +103,7 @@ class Delivery:
         real = os.path.realpath(source)
         if status.st_nlink == 1 and within(real, self._movable) and real not in self._moves:
             self._moves[real] = target
-        elif not _same(source, target):
+        elif not _same(source, target) and not _equal(source, target):
             _copy(source, target)
         return placed
 
@@ -168,6 +169,14 @@ def _copy(source: str, target: str) -> None:
 
 def _same(source: str | None, target: str) -> bool:
     return bool(source and os.path.exists(target) and os.path.samefile(source, target))
+
+
+def _equal(source: str, target: str) -> bool:
+    """What an earlier run delivered is left as it is, with its date."""
+    if os.path.islink(target) or not os.path.isfile(target):
+        return False
+    same_mode = os.access(source, os.X_OK) == os.access(target, os.X_OK)
+    return same_mode and filecmp.cmp(source, target, shallow=False)
 
 
 def _around(path: str) -> Iterator[str]:

@@ -24,6 +24,7 @@ from outrider.record.masking import mask
 Log = Path | tuple[str, bytes]
 """A saved file or, if the disk refused it, its name and content."""
 
+_PARTICULAR = re.compile(r"(?<!\S)\S*[/\d]\S*|'[^']*'|\"[^\"]*\"")  # Paths, numbers and quotes.
 NEARLY_FULL = 64 << 10
 FULL_DISK = "free some space (`outrider store prune`), or move the store with --store"
 _BY_ENGINE: dict[str, tuple[Kind, str]] = {
@@ -63,8 +64,8 @@ def of_job(task: Task, ended: Ended, logs: list[Log]) -> Finding:
     status, command = ended.status or 0, os.path.basename(task.argv[0])
     if (task.cwd and os.path.isdir(task.cwd)) and shutil.disk_usage(task.cwd).free < NEARLY_FULL:
         summary = f"`{command}` failed with no space left on the store's disk"
-        finding = Finding("disk", "cause", summary, FULL_DISK)  # Its own words had no room.
-    elif status == -signal.SIGKILL:
+        return Finding("disk", "cause", summary, FULL_DISK)  # Its own words had no room.
+    if status == -signal.SIGKILL:
         summary = f"`{command}` was killed (SIGKILL), most often for lack of memory"
         finding = Finding("host-memory", "cause", summary, _BY_ENGINE["host-memory"][1])
         finding.certain = False
@@ -113,15 +114,20 @@ def of_error(error: BaseException, logs: Sequence[Log] = ()) -> Finding:
 
 def fold(failures: list[tuple[Place, Finding]], role: Role) -> list[Finding]:
     """One finding for each step and cause, in the order first seen."""
-    groups: dict[tuple[str, str, str], list[tuple[Place, Finding]]] = {}
+    groups: list[list[tuple[Place, Finding]]] = []
+    by_gist: dict[tuple[str, str, str], list[tuple[Place, Finding]]] = {}
     for place, finding in failures:
-        gist = " ".join([finding.summary, *(evidence.text for evidence in finding.evidence[:1])])
+        said = unnamed = " ".join([finding.summary, *(e.text for e in finding.evidence[:1])])
         for label in filter(None, place.label.split(", ")):
-            gist = re.sub(rf"(?<!\w){re.escape(label)}(?!\w)", "#", gist)
-        gist = re.sub(r"\S*[/\d]\S*|'[^']*'|\"[^\"]*\"", "#", gist)
-        groups.setdefault((place.step, finding.kind, gist), []).append((place, finding))
+            unnamed = re.sub(rf"(?<!\w){re.escape(label)}(?!\w)", "#", unnamed)
+        # A label such as `a` may also be a word of the message, so either form can match.
+        gists = [(place.step, finding.kind, _PARTICULAR.sub("#", text)) for text in (said, unnamed)]
+        if not (group := by_gist.get(gists[0]) or by_gist.get(gists[1]) or []):
+            groups.append(group)
+        group.append((place, finding))
+        by_gist.update(dict.fromkeys(gists, group))
     folded = []
-    for group in groups.values():
+    for group in groups:
         _, finding = min(group, key=lambda pair: pair[0].at)
         summary = f"{describe(place for place, _ in group)}: {finding.summary}"
         folded.append(replace(finding, role=role, summary=summary, count=len(group)))

@@ -93,7 +93,7 @@ class _Flow:
         self.notes += self._containers.notes + self._documents.warnings[:WARNINGS_SHOWN]
         if unused := given_inputs.unused(given, self._process):
             self.notes.append(f"The workflow has no input named {', '.join(unused)}.")
-        self._documents.close(self._process)
+        self._documents.close()
 
     def _runtime(self) -> RuntimeContext:
         context = RuntimeContext()

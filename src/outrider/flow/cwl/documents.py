@@ -70,13 +70,14 @@ class Documents:
                 context.overrides_list.append(
                     {"overrideTarget": target, "requirements": requirements}  # type: ignore[dict-item]
                 )
-            return load_tool.make_tool(uri, context)
+            workflow = load_tool.make_tool(uri, context)
+        shortcuts.install(process for _, process, _ in processes(workflow))
+        return workflow
 
-    def close(self, workflow: Process) -> None:
+    def close(self) -> None:
         """From here on errors reach us as exceptions, and warnings would come once a job."""
         for logger in self._loggers:
             logger.setLevel(logging.CRITICAL)
-        shortcuts.install(process for _, process, _ in processes(workflow))
 
 
 def processes(

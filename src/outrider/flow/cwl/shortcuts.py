@@ -37,7 +37,6 @@ def install(processes: Iterable[Any]) -> None:
     for loaded in processes:
         loaded.requirements, loaded.hints = plain(loaded.requirements), plain(loaded.hints)
         loaded.inputs_record_schema = plain(loaded.inputs_record_schema)
-        loaded.tool = dict(loaded.tool)
     equals = {
         "copy": SimpleNamespace(copy=copy.copy, deepcopy=plain),
         "visit_files_directories": _visit_all,
@@ -55,6 +54,12 @@ def install(processes: Iterable[Any]) -> None:
     for module in (*modules, workflow_job):
         for name in equals.keys() & vars(module):
             setattr(module, name, equals[name])
+    vars(builder)["copy"] = SimpleNamespace(copy=copy.copy, deepcopy=_copy_binding)
+
+
+def _copy_binding(value: Any) -> Any:
+    """cwltool copies a list's binding for each item, list and all, and then replaces the list."""
+    return plain({**value, "datum": None} if "datum" in value else value)
 
 
 def _visitor(*classes: str) -> Callable[[Any, Callable[[Any], Any]], None]:

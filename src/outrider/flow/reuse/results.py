@@ -12,6 +12,8 @@ from outrider.flow.reuse.mentions import Mentions
 from outrider.flow.reuse.store import Store, remove
 from outrider.flow.values import Object, within
 
+TREE_NAME = 41  # 160 bits. A link to a name this short needs no disk block of its own.
+
 
 class NotKept(Exception):
     """Says why a job's result could not be trusted later."""
@@ -77,7 +79,8 @@ class Results:
         held = await self.digests.run(lambda: self._unchanged(key, uses, ended))
         inputs = [path for path, _ in key.inputs]
         outputs = trees.detach(outputs, folder, inputs, self._store.outputs)
-        tree = (await self.digests.run(lambda: self.digests.of(folder, time.monotonic()))).digest
+        content = await self.digests.run(lambda: self.digests.of(folder, time.monotonic()))
+        tree = content.digest[:TREE_NAME]
         entry = {"outputs": outputs, "tree": tree, "uses": held, "seconds": seconds}
         self._store.write(key.digest, entry, f"{folder}.json")
         stored = f"{self._store.outputs}/{tree}"
@@ -112,7 +115,7 @@ class Results:
         found = self.digests.of(path, since).digest
         if found == ABSENT:  # Another job may have stored it since.
             found = self.digests.of(path, time.monotonic()).digest
-        return found == tree
+        return found[:TREE_NAME] == tree
 
     def _place(self, key: Key, entry: Object, folder: str) -> Object:
         """Each job reaches its tree by a path of its own, as CWL tells files apart by location."""
@@ -120,7 +123,7 @@ class Results:
         if self._copies:
             shutil.copytree(stored, folder, symlinks=True)
         else:
-            os.symlink(stored, folder)
+            os.symlink(f"../../outputs/{entry['tree']}", folder)
         return trees.attach(entry["outputs"], folder, [path for path, _ in key.inputs])
 
 
