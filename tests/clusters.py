@@ -37,7 +37,7 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 ReturnToService=2
-KillWait=10
+KillWait=30
 MailProg=/bin/true
 GresTypes=gpu
 NodeName=n[1-2] CPUs=8 RealMemory=16000 Gres=gpu:2

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from netlab import Lab, finish, need, until
 
+from netlab import Lab, finish, need, until
 from outrider import explain
 from outrider.record.reader import Run
 

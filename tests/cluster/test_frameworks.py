@@ -1,6 +1,7 @@
 """Real training across two hosts whose names lead to a network that does not work."""
 
 import pytest
+
 from cluster.pair import EXAMPLES, TWO_NETWORKS
 
 

@@ -11,11 +11,11 @@ import time
 from pathlib import Path
 
 import pytest
+
+import outrider
 from cluster.pair import SHOW_ENV, Nodes
 from clusters import DASK_SCHEDULER, SPARK_ENV, dask_cluster, spark_cluster
 from netlab import Interpreter, Lab, need, until
-
-import outrider
 from outrider.errors import OutriderError
 
 SPARK = pytest.param("spark", marks=pytest.mark.xdist_group("spark"))

@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+
 from cluster.pair import ONE_NETWORK, SHOW_ENV, TWO_NETWORKS
 from netlab import finish
 
@@ -29,6 +30,14 @@ def test_the_faster_of_two_networks_is_chosen(nodes, slow, fast):
         pytest.skip("this kernel cannot throttle a link")
     job.succeed("true")
     assert [node["interface"] for node in job.events("node")] == [fast, fast]
+
+
+def test_the_users_master_addr_stays_only_where_it_leads_to_node_0(nodes):
+    job = nodes(TWO_NETWORKS | {"c": ["10.9.0.3", "10.1.0.3"]})
+    job.lab["c"].drop("10.9.0.0/24")
+    first, *_ = job.succeed("--", *SHOW_ENV, env={"MASTER_ADDR": "a"})
+    assert [job.env(rank)["MASTER_ADDR"] for rank in (1, 2)] == ["a", "10.1.0.1"]
+    assert "MASTER_ADDR=a does not lead to node 0" in first.stderr
 
 
 def test_a_bridge_address_that_every_host_has_is_passed_over(nodes):
@@ -109,7 +118,11 @@ def test_who_cannot_reach_whom_is_named_on_every_node(nodes):
     job.lab["c"].drop("10.1.0.2")
     for done in job.run("touch", "ran"):
         assert done.returncode == 1
-        assert "b (node 1) cannot reach c (node 2) at 10.1.0.3:" in " ".join(done.stderr.split())
+        said = " ".join(done.stderr.split())
+        assert (
+            "b (node 1) cannot reach c (node 2) at 10.1.0.3:" in said
+            or "c (node 2) cannot reach b (node 1) at 10.1.0.2:" in said
+        )
     assert job.cause().kind == "network"
     assert not (job.folder / "ran").exists()
 

@@ -6,10 +6,10 @@ import sys
 import time
 
 import pytest
+
 from cluster.pair import EXAMPLES, SHOW_ENV, WAIT, Nodes
 from clusters import slurm_cluster
 from netlab import finish, inner, until
-
 from outrider import explain
 
 pytestmark = pytest.mark.xdist_group("slurm")

@@ -6,10 +6,10 @@ import socket
 
 import msgpack
 import pytest
-from cluster import crowd
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from cluster import crowd
 from outrider.launch.cluster import probe, sockets, trust
 from outrider.launch.cluster.door import Door
 from outrider.launch.wire import MAX_MESSAGE, Channel

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+
 from clusters import DASK_SCHEDULER, dask_cluster, slurm_cluster
 from netlab import Interpreter, Lab, inner, need, until
-
 from outrider import engines
 from outrider.engines.base import Task
 from outrider.errors import OutriderError

@@ -71,6 +71,8 @@ class Gang(ABC):
     size: int
     index_variable = "OUTRIDER_NODE"
     """The environment variable that tells each copy its place, from 0."""
+    way_back: str | None = None
+    """A name by which the places are known to reach this machine."""
 
     @abstractmethod
     def place(self, module: str, env: Mapping[str, str]) -> list[Future[Ended]]:

@@ -3,11 +3,13 @@
 A task that asks for more than the machine has runs alone. Requests are counted, not enforced.
 """
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 from outrider.engines.base import CLOSED, Ended, Engine, Task
 from outrider.engines.child import Child
@@ -17,8 +19,9 @@ MOST_AT_ONCE = 256  # Each holds two descriptors, and `ulimit -n` is often 1,024
 
 class LocalEngine(Engine):
     def __init__(self, cores: float | None = None, memory_mb: int | None = None) -> None:
-        self.cores = cores or len(os.sched_getaffinity(0))
-        self.memory_mb = memory_mb or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        self.cores = cores or min(len(os.sched_getaffinity(0)), _container_limit("cpu"))
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.memory_mb = memory_mb or int(min(installed, _container_limit("memory"))) >> 20
         self._lock = threading.Lock()
         self._queue: deque[tuple[Task, Future[Ended]]] = deque()
         self._running: dict[Future[Ended], Child] = {}
@@ -79,3 +82,12 @@ class LocalEngine(Engine):
                 admitted = self._admit()
                 self._fill()
             future.set_result(ended)
+
+
+def _container_limit(resource: str) -> float:
+    """Bytes, or cores as a quota and its period. Outside a container there is no such file."""
+    try:
+        amount, *period = map(int, Path(f"/sys/fs/cgroup/{resource}.max").read_text().split())
+    except (OSError, ValueError):
+        return math.inf
+    return amount / math.prod(period)

@@ -60,6 +60,7 @@ class SparkGang(SeatedGang):
         self.data: DataFrame | None = None
         self._context = session.sparkContext
         self.on_one_machine = str(self._context.master).startswith("local")
+        self.way_back = self._context.getConf().get("spark.driver.host")
         self._group = f"outrider-{os.urandom(6).hex()}"
         self._thread: threading.Thread | None = None
 

@@ -114,6 +114,9 @@ class SlurmEngine(Engine):
             try:
                 self._submit_array(request, entries)
             except (SlurmError, OSError) as error:
+                # An sbatch that timed out may have worked, and no task may run twice at once.
+                for file in self._folder.glob(f"{self._batches}.*.task"):
+                    file.unlink()
                 cause = error.cause if isinstance(error, SlurmError) else str(error)
                 if any(sign in cause for sign in _CROWDED) and (self._queued or len(entries) > 1):
                     self._waiting.extendleft(reversed(entries))

@@ -24,6 +24,8 @@ class Choice:
     def __init__(self, members: Sequence[Member]) -> None:
         self._members = members
         self.networks = networks.candidates([member.host for member in members])
+        self.astray: str | None = None
+        """A MASTER_ADDR of the user's that does not lead to node 0."""
         self._inbox: asyncio.Queue[tuple[int, Message]] = asyncio.Queue()
 
     async def choose(self, news: Message) -> Network:
@@ -32,16 +34,17 @@ class Choice:
         if not self.networks:
             raise NoFleet(self._nothing_shared())
         readers = [asyncio.create_task(self._read(index)) for index in range(len(members))]
+        first = self._target(self.networks[0], 0)
         try:
             for index in range(len(members)):
                 peers = networks.peers(index, len(members))
                 targets = [[self._target(network, p) for p in peers] for network in self.networks]
-                await self._tell(index, {"probe": targets})
+                await self._tell(index, {"probe": targets, "first": first})
             chosen = await self._fastest(await self._prove())
             for index in range(len(members)):
                 await self._tell(index, {"met": self.networks.index(chosen), "you": index, **news})
             for _ in members:
-                await self._next("ready")
+                self.astray = (await self._next("ready"))["astray"] or self.astray
         finally:
             for reader in readers:
                 reader.cancel()

@@ -61,6 +61,8 @@ class ClusterFleet(Fleet):
         placement = self.placement
         own = sockets.own_addresses(placement.interface) or sockets.own_addresses()
         hosts = [a.ip for a in own if a.interface != "lo"] or [sockets.LOOPBACK]
+        if self.gang.way_back and not placement.interface and self.gang.way_back not in hosts:
+            hosts.append(self.gang.way_back)
         if placement.advertise:
             hosts = [placement.advertise.replace("{host}", socket.gethostname())]
         return Ticket(
@@ -169,6 +171,9 @@ class ClusterFleet(Fleet):
             network,
             *(n for n in choice.networks if n.proven and n != network),
         ]
+        if choice.astray:
+            ours = network.addresses[0].ip
+            notify(f"MASTER_ADDR={choice.astray} does not lead to node 0; using {ours} instead")
         self._broken = False
         return [
             Node(

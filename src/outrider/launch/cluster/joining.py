@@ -11,25 +11,22 @@ from typing import Any
 import outrider
 from outrider.errors import OutriderError
 from outrider.launch.cluster import probe, sockets, trust
+from outrider.launch.cluster.dialing import Dialer, NotMet
 from outrider.launch.cluster.probe import Responder, Target
 from outrider.launch.cluster.sockets import Address
 from outrider.launch.cluster.ticket import Ticket
-from outrider.launch.wire import Channel, Message
+from outrider.launch.wire import Message
 
 BEAT_S = 5
-ATTEMPT_S = 6
-NOTICE_S = 10
-
-
-class NotMet(OutriderError):
-    """The job failed before it began, although this node was called rightly."""
+MASTER_S = 2
 
 
 class Guest:
     """After `join`, `channel` is ready to be served, and fails if the coordinator is lost."""
 
     def __init__(self, ticket: Ticket, secret: bytes, notify: Callable[[str], None]) -> None:
-        self.ticket, self._secret, self._notify = ticket, secret, notify
+        self.ticket, self._secret = ticket, secret
+        self._dialer = Dialer(ticket, secret, notify)
         self.lost = ""
         """Why the coordinator was given up on, if it was."""
         self._identity = os.urandom(trust.NONCE)
@@ -41,9 +38,9 @@ class Guest:
     async def join(self, addresses: list[Address], stack: str, rows: int = 0) -> Message:
         """Return the coordinator's word that all have met."""
         ticket = self.ticket
-        self.channel, host = await self._find()
+        self.channel, host = await self._dialer.find()
         self._closers.append(self.channel.writer.close)
-        self._pulse = await _dial(host, ticket.port, self._secret)
+        self._pulse = await self._dialer.dial(host)
         self._closers.append(self._pulse.writer.close)
         loopback = all(sockets.is_loopback(address.ip) for address in addresses)
         listener = sockets.listen(ticket.ports, loopback=loopback)
@@ -87,46 +84,6 @@ class Guest:
         self._tasks.add(task)
         return task
 
-    async def _find(self) -> tuple[Channel, str]:
-        """Try all of the coordinator's addresses at once, each until it answers."""
-        ticket, errors = self.ticket, dict.fromkeys(self.ticket.hosts, "no answer")
-
-        async def persist(host: str) -> tuple[Channel, str]:
-            pause = 0.02
-            while True:
-                try:
-                    return await _dial(host, ticket.port, self._secret), host
-                except (OSError, UnicodeError) as error:
-                    errors[host] = sockets.describe(error)
-                    if isinstance(error, trust.Distrust) and ticket.by_hand:
-                        raise OutriderError(
-                            f"{sockets.endpoint(host, ticket.port)} turned this node away: {error}",
-                            f"Give every node the same {trust.SECRET_VARIABLE} or --secret-file, "
-                            "and the same release; or choose a port that no other job uses.",
-                        ) from None
-                await asyncio.sleep(pause := min(pause * 1.5, 1))
-
-        tries = [asyncio.create_task(persist(host)) for host in ticket.hosts]
-        deadline, wait = time.monotonic() + ticket.patience_s, NOTICE_S
-        try:
-            while True:
-                left = min(deadline - time.monotonic(), wait)
-                done, _ = await asyncio.wait(tries, timeout=left, return_when="FIRST_COMPLETED")
-                if done:
-                    winner = next(task for task in tries if task in done)
-                    tries.remove(winner)
-                    return winner.result()
-                where = [f"{sockets.endpoint(h, ticket.port)} ({why})" for h, why in errors.items()]
-                cause = f"cannot reach the coordinator at {' or '.join(where)}"
-                if left < wait:
-                    raise NotMet(cause, "Check that it runs, and that no firewall is between.")
-                self._notify(f"{cause}; still trying")
-                wait = 6 * NOTICE_S
-        finally:
-            for task in tries:
-                if not task.cancel() and not task.exception():
-                    task.result()[0].writer.close()
-
     async def _advertised(self, addresses: list[Address], route: str) -> Address | None:
         """The name that the user gave this node, on the interface that it leads to."""
         if not self.ticket.advertise or not addresses:
@@ -148,7 +105,8 @@ class Guest:
                     # Longer than the coordinator's wait, so that it is the one to name the fault.
                     sockets.keep_alive(self._pulse.writer.get_extra_info("socket"), 2 * seconds)
                     sockets.keep_alive(self.channel.writer.get_extra_info("socket"), None)
-                case {"probe": networks}:
+                case {"probe": networks, "first": first}:
+                    self._astray = self._spawn(self._check_master(Target(*first)))
                     self._probing = [self._spawn(self._probe(*n)) for n in enumerate(networks)]
                 case {"sample": target}:
                     await self.channel.send(
@@ -161,7 +119,7 @@ class Guest:
                         self._spawn(self._watch_successor(successor))
                     for connection in self._successors.values():
                         connection.close()
-                    await self.channel.send({"ready": True})
+                    await self.channel.send({"ready": True, "astray": await self._astray})
                     return message
                 case {"refused": [cause, remedy]}:
                     raise OutriderError(cause, remedy)
@@ -183,8 +141,19 @@ class Guest:
 
         failures: list[tuple[int, str]] = []
         await asyncio.gather(*(attempt(place, Target(*t)) for place, t in enumerate(targets)))
+        await asyncio.shield(self._astray)  # Node 0 stops answering once all have reported.
         with suppress(ConnectionError):
             await self.channel.send({"probed": network, "failures": failures})
+
+    async def _check_master(self, first: Target) -> str | None:
+        """Keep the user's own MASTER_ADDR if it leads to node 0; or else drop and return it."""
+        if name := os.environ.get("MASTER_ADDR"):
+            try:
+                async with asyncio.timeout(MASTER_S):
+                    (await probe.reach(first._replace(host=name), self._secret)).close()
+            except (OSError, UnicodeError):
+                return os.environ.pop("MASTER_ADDR", None)
+        return None
 
     async def _keep_pulse(self) -> bool:
         beating = self._spawn(self._beat())
@@ -214,13 +183,3 @@ class Guest:
         except OSError:
             with suppress(ConnectionError):
                 await self._pulse.send({"cut": True})
-
-
-async def _dial(host: str, port: int, secret: bytes) -> Channel:
-    async with asyncio.timeout(ATTEMPT_S):
-        plain = Channel(*await asyncio.open_connection(host, port, limit=1 << 20))
-        try:
-            return await trust.answer(plain, secret)
-        except BaseException:
-            plain.close()
-            raise

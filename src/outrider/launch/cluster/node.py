@@ -10,7 +10,8 @@ from outrider.engines.seat import MOST_ROWS_VARIABLE, ROWS_VARIABLE
 from outrider.errors import OutriderError
 from outrider.launch import agent
 from outrider.launch.cluster import sockets
-from outrider.launch.cluster.joining import Guest, NotMet
+from outrider.launch.cluster.dialing import NotMet
+from outrider.launch.cluster.joining import Guest
 from outrider.launch.cluster.ticket import Ticket
 from outrider.launch.cluster.trust import SECRET_VARIABLE
 

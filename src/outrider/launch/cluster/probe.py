@@ -12,9 +12,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from outrider.launch.cluster.sockets import BUSY_S, CONNECT_S
 from outrider.launch.cluster.trust import NONCE, SEAL, sign
 
-PATIENCE_S = 7
 MOST_STRANGERS = 256
 SAMPLE_BYTES = 1 << 20
 SAMPLES = 4
@@ -88,12 +88,13 @@ async def reach(target: Target, secret: bytes) -> socket.socket:
     """Return a connection to the target, or raise `OSError`."""
     loop = asyncio.get_running_loop()
     question, reply = _exchange(secret, target.identity, os.urandom(NONCE))
-    async with asyncio.timeout(PATIENCE_S):
+    async with asyncio.timeout(CONNECT_S) as limit:
         family, address = await _resolve(target)
         connection = socket.socket(family)
         try:
             connection.setblocking(False)
             await loop.sock_connect(connection, address)
+            limit.reschedule(loop.time() + BUSY_S)
             await loop.sock_sendall(connection, question)
             if not hmac.compare_digest(await _read(connection, SEAL), reply):
                 raise ConnectionError("something else answers there")

@@ -15,6 +15,8 @@ import psutil
 from outrider.errors import OutriderError
 
 LOOPBACK = "127.0.0.1"
+CONNECT_S = 7
+BUSY_S = 60  # A kernel that has accepted a connection has shown that the path works.
 BACKLOG = 4096
 MOST_ADDRESSES = 64
 MOST_PER_INTERFACE = 4  # Of each family. Kubernetes may hang every service's address on one.
@@ -60,7 +62,8 @@ def is_loopback(host: str) -> bool:
 
 def is_own(host: str) -> bool:
     """Whether a name leads to this machine. Binding tells, and sends nothing."""
-    if host in (socket.gethostname(), socket.gethostname().partition(".")[0]):
+    # A pod's own name in its service's domain may not resolve yet.
+    if host.partition(".")[0] == socket.gethostname().partition(".")[0] and not host[0].isdigit():
         return True
     with suppress(OSError, UnicodeError):
         for family, kind, _, _, address in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM):

@@ -37,7 +37,13 @@ def shared_secret(file: str | None) -> bytes:
     """
     if file is None and (text := os.environ.get(SECRET_VARIABLE, "").strip()):
         return os.fsencode(text)
-    path = Path(file) if file else _own_file()
+    try:
+        path = Path(file) if file else _own_file()
+    except OSError as error:
+        cause = f"cannot keep a secret in {error.filename} ({error.strerror})"
+        raise OutriderError(
+            cause, f"Set {SECRET_VARIABLE} to the same text on each node."
+        ) from None
     if stat.S_IMODE(path.stat().st_mode) & 0o007:
         raise OutriderError(f"other users can read or change {path}", f"Run chmod 600 {path}.")
     text = path.read_text("utf-8-sig", "surrogateescape").strip()

@@ -4,6 +4,7 @@ import re
 
 from outrider.diagnose.verdict import Finding, Kind
 from outrider.engines.base import Ended
+from outrider.launch.cluster.dialing import UNREACHABLE
 
 _ADVICE: dict[Kind, str] = {
     "time-limit": "Ask for more time, or save a checkpoint and resume from it.",
@@ -35,7 +36,7 @@ def no_show(engine: str, index: int, ended: Ended) -> Finding:
     """Why an agent ended before the nodes had met."""
     node = f"{ended.host} (node {index})" if ended.host else f"node {index}"
     said = headline(ended)
-    if said.startswith("cannot reach the coordinator"):
+    if said.startswith(UNREACHABLE):
         return Finding(
             "network",
             "cause",
