@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -83,6 +84,12 @@ CALLS = {
     "through a wrapper": {"baseCommand": "wrapper"},
     "through a link": {"baseCommand": "link"},
     "from Python": {"baseCommand": [sys.executable, "HERE/calls.py"]},
+    "from a script that the tool writes": {
+        "baseCommand": ["sh", "-e", "run"],
+        "requirements": {
+            "InitialWorkDirRequirement": {"listing": [{"entryname": "run", "entry": "helper"}]}
+        },
+    },
     "staged by the tool": {
         "baseCommand": ["sh", "copy"],
         "requirements": {
@@ -119,6 +126,14 @@ def test_path_may_gain_programs_but_not_change_them(project, monkeypatch, cli):
     project.write("bin/expr", "#!/bin/sh\necho 3\n", executable=True)
     assert project.run(tool).text() == "3\n"
     assert "PATH leads to other programs" in cli("store", "why").stdout
+
+
+def test_a_virtual_environment_is_another_python(project, monkeypatch):
+    tool = project.tool("python3 -c 'import sys; print(sys.prefix)'")
+    project.run(tool)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.folder / "env"])
+    monkeypatch.setenv("PATH", f"{project.folder}/env/bin:{os.environ['PATH']}")
+    assert project.run(tool).text() == f"{project.folder}/env\n"
 
 
 def test_the_modules_beside_an_input_script_count(project):

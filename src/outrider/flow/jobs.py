@@ -3,16 +3,19 @@
 import asyncio
 import os
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
+from cwltool.process import compute_checksums
 from cwltool.update import ORIGINAL_CWLVERSION
+from cwltool.utils import visit_files
 
 from outrider.diagnose.verdict import TRANSIENT
 from outrider.engines.base import Ended
 from outrider.flow import failures
-from outrider.flow.cwl.commands import Command
+from outrider.flow.cwl.commands import Command, Files
 from outrider.flow.cwl.containers import Containers
 from outrider.flow.cwl.javascript import evaluate
 from outrider.flow.cwl.shortcuts import normalize
@@ -106,6 +109,8 @@ class Jobs:
             key, found = await results.digests.run(look_up)
             if not isinstance(found, str):
                 outputs = results.restore(key, found, self._folder(place))
+                if self._context.compute_checksum:  # The run that stored it may have had no need.
+                    visit_files(outputs, partial(compute_checksums, Files("")))
                 self._journal.reused(place, key, found["seconds"])
                 return outputs
             reason = found

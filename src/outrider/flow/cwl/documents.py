@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,6 +56,8 @@ class Documents:
 
     def load(self, name: str, requirements: list[Object], overrides: Any) -> Process:
         """`requirements` and `overrides` are those that the inputs file adds."""
+        if "://" not in name and not os.path.isfile(name) and not resolve_local(None, name):
+            raise OutriderError(f"there is no workflow {name}", "Check the path.")
         context = LoadingContext()
         context.construct_tool_object = _make
         context.fetcher_constructor = self.fetcher
@@ -127,7 +130,8 @@ def one_line(message: str) -> str:
     """cwltool starts each line of a message with a position: keep the innermost, once."""
     position = re.compile(r"^\s*(\S+:\d+:\d+):", re.MULTILINE)
     positions = position.findall(message)
-    text = mask(" ".join(position.sub("", message).split()).rstrip("."))
+    text = re.sub(r"checking (field|object) '[^']*'|checking item", "", position.sub("", message))
+    text = mask(" ".join(text.split()).rstrip("."))
     if len(text) > 700:
         text = f"{text[:300]} ... {text[-400:]}"
     return f"{positions[-1].removeprefix('file://')}: {text}" if positions else text

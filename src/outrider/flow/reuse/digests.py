@@ -103,7 +103,7 @@ class Digests:
             return f"special {stat.S_IFMT(status.st_mode)}"
         kind = "x" if status.st_mode & stat.S_IXUSR else "f"
         if status.st_size < LARGE:
-            return kind + self._read(path)
+            return kind + self._read(path, status.st_size)
         note = f"{self._folder}/{stamp_of(status)}"
         if digest := _recall(note):
             return kind + digest
@@ -112,17 +112,17 @@ class Digests:
         with self._reading[note]:
             if not (digest := _recall(note)):
                 time.sleep(max(_unsettled_for(status), 0))
-                digest = self._read(path)
+                digest = self._read(path, status.st_size)
                 with suppress(OSError):
                     if stamp_of(os.stat(path)) == stamp_of(status):
                         os.symlink(digest, note)  # Appears whole or not at all.
         return kind + digest
 
-    def _read(self, path: str) -> str:
+    def _read(self, path: str, size: int) -> str:
         hasher = hashlib.sha256()
         file = os.open(path, os.O_RDONLY)
         try:
-            while block := os.read(file, 1 << 16):
+            while block := os.read(file, min(size + 4096, 4 * LARGE)):
                 if self.stopped:
                     raise asyncio.CancelledError
                 hasher.update(block)

@@ -23,6 +23,7 @@ LONGEST_SCRIPT = 1 << 20
 MOST_FOLDERS = 16
 _SYSTEM = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")  # Their scripts are not read for more.
 _NOT_FILES = ("/proc/", "/sys/", "/dev/std", "/dev/fd/")
+_SHELL = re.compile(r"\b(ba|da|z|k|t?c)?sh\b")
 _WORD = re.compile(r"""[^\s'"`;|&<>()=,:$\[\]{}\\\0]+""")
 _QUOTED = re.compile(r"""(?=["']([^"'\n\0]{1,300})["'])""")
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+\(?([\w., ]+)", re.MULTILINE)
@@ -80,13 +81,13 @@ class Mentions:
             elif status and status.st_size and not within(path, self._work):
                 note(f"data:{path}")
 
-        def script(path: str) -> None:
+        def script(path: str, shell: bool = False) -> None:
             if path in read or path.startswith(_SYSTEM):
                 return
             read.add(path)
-            if not (text := _script_text(path)):
+            if not (text := _script_text(path, shell)):
                 return
-            words, modules = _parse(text, path.endswith((".sh", ".bash")))
+            words, modules = _parse(text, shell or path.endswith((".sh", ".bash")))
             follow(words)
             real = os.path.realpath(path)
             folder = os.path.dirname(real)
@@ -99,6 +100,10 @@ class Mentions:
                 named(other)
 
         words = {word for text in texts for word in (text, *_words(text))}
+        if argv and _SHELL.fullmatch(os.path.basename(argv[0])):
+            operand = next((word for word in argv[1:] if word[:1] != "-"), "")
+            if _regular(path := os.path.join(cwd, operand)):
+                script(path, shell=True)
         follow(sorted(words))
         for module in _modules(words, roots):
             named(module)
@@ -121,14 +126,9 @@ class Mentions:
             return earlier == self._path
         if earlier not in self._extends:
             then, now = _index(earlier), _index(self._path)
-            self._extends[earlier] = all(
-                os.path.realpath(f"{folders[0]}/{name}")
-                == os.path.realpath(f"{now[name][0]}/{name}")
-                if name in now
-                else False
-                for name, folders in then.items()
-                if folders[:1] != now.get(name, [])[:1]
-            )
+            # Folders are compared, not files: every virtual environment links to the same Python.
+            moves = {(folders[0], now.get(name, ["/"])[0]) for name, folders in then.items()}
+            self._extends[earlier] = all(len(set(map(os.path.realpath, m))) == 1 for m in moves)
         return self._extends[earlier]
 
     def _which(self, word: str, since: float) -> str | None:
@@ -171,11 +171,11 @@ def _regular(path: str) -> os.stat_result | None:
     return status if stat.S_ISREG(status.st_mode) and not path.startswith(_NOT_FILES) else None
 
 
-def _script_text(path: str) -> str:
+def _script_text(path: str, known: bool) -> str:
     try:
         with open(path, "rb") as file:
             start = file.read(2)
-            if start == b"#!" or path.endswith(CODE):
+            if known or start == b"#!" or path.endswith(CODE):
                 text = start + file.read(LONGEST_SCRIPT)
                 return "" if b"\0" in text[:200] else os.fsdecode(text)
     except OSError:
@@ -192,7 +192,7 @@ def _parse(text: str, shell: bool) -> tuple[list[str], list[str]]:
     """The words of a script that may name a program or a file, and the modules it imports."""
     interpreter = text.partition("\n")[0][2:] if text.startswith("#!") else ""
     body = re.sub(r"(?m)^[ \t]*#.*", "", text)
-    if shell or re.search(r"\b(ba|da|z|k|t?c)?sh\b", interpreter):
+    if shell or _SHELL.search(interpreter):
         words = _words(body)
     else:
         words = [word for quoted in _QUOTED.findall(body) for word in (quoted, *_words(quoted))]
