@@ -101,7 +101,7 @@ def test_after_a_signal_only_what_is_missing_runs(project, cli, number):
     flow = project.scatter(
         f"[ $1 != f -o -e {gate} ] || {{ touch {waiting}; sleep 200; }}; echo $1"
     )
-    running = project.start(flow, ITEMS, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL))
+    running = project.start(flow, ITEMS)
     until(lambda: waiting.exists() and len(list(project.store.glob("outputs/*"))) == 5)
     running.send_signal(number)
     stopped = project.finish(running)

@@ -15,7 +15,7 @@ from outrider.flow.place import Place, some
 from outrider.flow.progress import Count
 from outrider.flow.reuse.keys import Key
 from outrider.record.duration import duration
-from outrider.record.reader import output_name
+from outrider.record.reader import SILENT_AFTER_S, output_name
 from outrider.record.writer import Recorder
 from outrider.report.text import clean
 
@@ -33,6 +33,7 @@ class Journal:
         self._epoch = time.time() - time.monotonic()
         self._retried: dict[Place, float] = {}
         self._has_logs = False
+        self._shown = time.monotonic()
 
     def warn(self, texts: list[str]) -> None:
         """Say at once, and whatever the run's options, what the user would not expect."""
@@ -40,6 +41,12 @@ class Journal:
             self.recorder.event("note", text=text)
             with suppress(OSError):
                 print(f"outrider: {clean(text)}", file=sys.stderr)
+
+    def show_life(self) -> None:
+        """Keep the record growing through long jobs: by that, other hosts see that we are live."""
+        if time.monotonic() - self._shown > SILENT_AFTER_S / 3:
+            self._shown = time.monotonic()
+            self.recorder.event("alive")
 
     def expect(self, place: Place, jobs: int) -> None:
         self.counts.setdefault(place.step, Count()).total += jobs

@@ -166,11 +166,12 @@ class _Flow:
             steps.cancel()
 
         for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN:  # As `nohup` asks.
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # `nohup`
                 asyncio.get_running_loop().add_signal_handler(number, stop, number)
         progress = None if self._options.quiet else Progress()
         while not steps.done():
-            await asyncio.wait([steps], timeout=REDRAW_S if progress else None)
+            await asyncio.wait([steps], timeout=REDRAW_S)
+            journal.show_life()
             if progress:
                 running = [] if steps.done() else dispatch.running()
                 progress.show(journal.counts, running, last=steps.done())
