@@ -63,7 +63,7 @@ def trial(launcher, fault, victim):
             [*command, *arguments], cwd=name, env=env, stdout=console, stderr=console
         )
         struck = said = None
-        while process.poll() is None and "HUNG" not in Path(console.name).read_text():
+        while process.poll() is None and "hung" not in Path(console.name).read_text().lower():
             struck = struck or (clock.exists() and clock.stat().st_mtime)
             if struck and time.time() - struck > PATIENCE_S and not fault.startswith("healthy"):
                 break

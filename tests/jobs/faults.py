@@ -162,6 +162,7 @@ def train():
     model = DistributedDataParallel(torch.nn.Linear(4, 1))
     for step in range(5):
         if step == 2 and RANK == VICTIM:
+            time.sleep(0.5)  # An exit can deadlock with gloo's threads while they release a step.
             if clock := os.environ.get("FAULT_CLOCK"):
                 with open(clock, "w") as file:
                     file.write(str(time.time()))

@@ -70,10 +70,18 @@ def test_awkward_but_healthy_jobs_raise_no_alarm(launch, habit):
     assert job.events("stall") == []
 
 
+def test_a_rank_that_dies_but_cannot_exit_is_explained_by_its_error(launch):
+    code = "import threading\nthreading.Thread(target=threading.Event().wait).start()\n{}['lr']"
+    job = launch("--hang-timeout", 2, code=code)
+    assert job.wait() == 124
+    assert job.cause()["evidence"][0]["text"] == "KeyError: 'lr'"
+    assert "did not exit" in job.cause()["summary"]
+
+
 def test_by_default_a_stall_is_reported_and_the_job_left_running(launch, tmp_path):
     os.mkfifo(tmp_path / "gate")
     job = launch(code="open('gate').read()")
-    until(lambda: "HUNG" in job.console)
+    until(lambda: "may be hung: rank 0 is idle at job.py:1" in job.console)
     assert job.verdict()["outcome"] == "hung"
     assert "stalled" in job.ask("status").stdout
     (tmp_path / "gate").write_text("go")

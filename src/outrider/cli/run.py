@@ -1,6 +1,7 @@
 """`outrider run`"""
 
 import argparse
+import os
 
 from outrider.cli.jobflags import add_arguments as add_arguments
 from outrider.cli.jobflags import job_from
@@ -10,6 +11,10 @@ EXAMPLE = "outrider run -n 4 --hang-timeout 600 train.py --epochs 3"
 
 def main(arguments: argparse.Namespace) -> int:
     job = job_from(arguments)
+    # Were a standard stream closed, as by `>&-`, a socket of ours would take its place.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
     if job.placement.distributed:
         from outrider.launch import cluster
 

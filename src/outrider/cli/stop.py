@@ -1,6 +1,8 @@
 """`outrider stop`"""
 
 import argparse
+import os
+import signal
 import time
 
 from outrider.cli.jobflags import seconds
@@ -22,7 +24,10 @@ def main(arguments: argparse.Namespace) -> int:
     from outrider.record.reader import Run
 
     run = live_run(arguments.run)
-    ask(run, "stop", grace=arguments.grace)
+    if run.header["kind"] == "flow" and run.is_local:
+        os.kill(run.header["pid"], signal.SIGINT)
+    else:
+        ask(run, "stop", grace=arguments.grace)
     while Run(run.path).live:
         time.sleep(0.1)
     print(f"Stopped {run.header['id']}.")

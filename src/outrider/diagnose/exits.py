@@ -7,7 +7,7 @@ from pathlib import Path
 from outrider.diagnose.verdict import Finding, Kind
 from outrider.record.reader import Event, Run, output_name
 
-_FAULT = "rerun with PYTHONFAULTHANDLER=1 to see the Python line, then suspect its native library"
+_FAULT = "run it under gdb, or allow core dumps (`ulimit -c unlimited`), to see where"
 _SIGNALS: dict[str, tuple[Kind, str, str]] = {
     "SIGSEGV": ("crash", "crashed with a segmentation fault", _FAULT),
     "SIGABRT": ("crash", "aborted", _FAULT),
@@ -42,13 +42,13 @@ def logs_of(run: Run, attempt: int, name: str) -> list[Log]:
     return logs
 
 
-def cause_in(logs: list[Log], rank: int) -> Finding | None:
-    """What the output of a process that is known to have failed gives as the reason."""
+def cause_in(logs: list[Log], rank: int, *, failed: bool | None = True) -> Finding | None:
+    """What a process's output gives as the reason for its failure, which is known by default."""
     if not logs:
         return None
     from outrider.diagnose.text import explain_logs
 
-    cause = explain_logs(logs, failed=True).cause
+    cause = explain_logs(logs, failed=failed).cause
     return cause and replace(cause, ranks=[rank])
 
 
@@ -81,7 +81,7 @@ def explain_exit(run: Run, ended: Event) -> Finding:
         return Finding("code", "cause", summary, advice, ranks=[rank], certain=False)
     # Whatever a process printed before it was killed, it survived. An abort is its own doing.
     if stated and name not in _OVERRIDES_OUTPUT and (name == "SIGABRT" or stated.kind == "crash"):
-        return stated
+        return replace(stated, summary=f"{stated.summary}; it died of {name}")
     kind, what, advice = _SIGNALS[name]
     summary = f"rank {rank} {what} ({name})"
     return Finding(

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from outrider.diagnose.exits import cause_in, explain_exit, is_settled, logs_of, signal_name
-from outrider.diagnose.stacks import waits_in
+from outrider.diagnose.stacks import is_exiting, waits_in
 from outrider.diagnose.stalls import explain_stall, left_early
 from outrider.diagnose.verdict import Finding, Outcome, Verdict
 from outrider.record.duration import duration
@@ -30,6 +30,9 @@ def explain_run(run: Run, *, most_bytes: float = float("inf")) -> Verdict:
         if cause := explain_attempt(run, earlier).cause:
             summary = f"attempt {earlier + 1}: {cause.summary}"
             verdict.findings.append(replace(cause, role="survived", summary=summary))
+    if verdict.outcome == "hung" and (error := _died_but_stayed(run, attempt)):
+        stall = [replace(finding, role="consequence") for finding in verdict.findings[:1]]
+        verdict.cause, verdict.findings = error, [error, *stall, *verdict.findings[1:]]
     declared = [Finding.from_json(event["finding"]) for event in run.of_type("finding", attempt)]
     verdict.findings += [finding for finding in declared if finding.role != "cause"]
     verdict.findings += _stalls_survived(run, attempt, verdict)
@@ -57,12 +60,14 @@ def explain_attempt(run: Run, attempt: int) -> Verdict:
             return _verdict(event.get("outcome", "failed"), finding, [])
     if not own:
         return Verdict("succeeded")
-    findings = [finding for _, finding in failures]
-    # Of the ranks that we stopped, only one that was already failing can be the cause.
-    dying = _raised(run, attempt) + [f for e, f in failures if e["stopped"] and is_settled(e, f)]
-    silent = [finding for _, finding in own if not finding.echo]
-    if cause := next(iter([finding for _, finding in settled] + dying + silent), None):
-        return _verdict("failed", cause, findings)
+    # What a rank says after we have told it to stop is never a failure of its own.
+    findings = [replace(f, certain=False) if e["stopped"] else f for e, f in failures]
+    # A rank that goes first and says nothing outranks later errors, which may be unknown echoes.
+    first = [f for e, f in own if is_settled(e, f) or not (f.echo or f.evidence)]
+    raised = _raised(run, attempt)
+    doubtful = [finding for _, finding in own if not finding.echo]
+    if cause := next(iter(first + raised + doubtful), None):
+        return _verdict("failed", cause, findings + raised)
     return _behind_echo(run, attempt, exits, findings)
 
 
@@ -95,7 +100,7 @@ def _behind_echo(run: Run, attempt: int, exits: list[Event], echoes: list[Findin
             if stall["t"] > max(resumed, default=0):
                 return _verdict("hung", Finding.from_json(stall["finding"]), echoes)
         views = [v for event in run.of_type("look", attempt) for v in event["views"]]
-        if absent := [v for v in views if not (waits_in(v) or v.get("raised") or v.get("exiting"))]:
+        if absent := [v for v in views if not (waits_in(v) or v.get("raised") or is_exiting(v))]:
             gone = {"frames": [], "pending": {"name": "a collective that timed out"}}
             waited = [{"rank": rank, **gone} for finding in echoes for rank in finding.ranks]
             cause = explain_stall(absent + waited, [])
@@ -124,7 +129,7 @@ def _verdict(outcome: Outcome, cause: Finding, others: list[Finding]) -> Verdict
 
 
 def _identity(finding: Finding) -> object:
-    return finding.kind, re.sub(r"\d+", "", finding.summary)
+    return finding.kind, re.sub(r"\d+" if finding.evidence else r"rank \d+", "", finding.summary)
 
 
 def _unfinished(run: Run, live: bool) -> Verdict:
@@ -144,6 +149,16 @@ def _unfinished(run: Run, live: bool) -> Verdict:
         certain=False,
     )
     return _verdict("failed", cause, [])
+
+
+def _died_but_stayed(run: Run, attempt: int) -> Finding | None:
+    """The error that ended a rank's program, where its process then failed to exit."""
+    groups = [group for stall in run.of_type("stall", attempt)[-1:] for group in stall["stacks"]]
+    for rank in (group["ranks"][0] for group in groups if is_exiting(group)):
+        error = cause_in(logs_of(run, attempt, f"rank-{rank}"), rank, failed=None)
+        if error and error.certain:
+            return replace(error, summary=f"{error.summary}, and then its process did not exit")
+    return None
 
 
 def _stalls_survived(run: Run, attempt: int, verdict: Verdict) -> list[Finding]:

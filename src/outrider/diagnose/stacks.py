@@ -50,6 +50,18 @@ def waits_in(view: View) -> str | None:
     return call[1] if call else None
 
 
+def is_exiting(view: View) -> bool:
+    """Whether its program is over, and only Python's own shutdown is left."""
+    outermost = [frame["function"] for frame in view["frames"][:1]]
+    return bool(view.get("exiting") or view.get("finished") or outermost == ["_shutdown"])
+
+
+def in_framework(view: View) -> bool:
+    return any(
+        re.search("/(torch|tensorflow|jax)/", frame["file"]) for frame in view["frames"][-1:]
+    )
+
+
 def is_serving(view: View) -> bool:
     """Whether it listens on a port and waits for requests."""
     if not view.get("listening") or waits_in(view):

@@ -10,6 +10,8 @@ from outrider.diagnose.stacks import (
     View,
     evidence,
     group_by_stack,
+    in_framework,
+    is_exiting,
     own_frames,
     place,
     waits_in,
@@ -63,15 +65,18 @@ def _never_arrived(absent: list[View], waiters: list[View]) -> Finding:
 
 def _without_collective(views: list[View]) -> Finding:
     stuck = [view for view in views if _holdup(view).plain]
-    group = group_by_stack(stuck or views)[0]
+    # A rank that idles inside its framework is most likely waiting for one that does not.
+    outside = [view for view in views if not in_framework(view)]
+    group = group_by_stack(stuck or outside or views)[0]
     holdup, ranks = _holdup(group), group["ranks"]
+    ranks_stand_out = len(ranks) in (len(outside), len(views)) or 2 * len(ranks) < len(views)
     subject = name_ranks(ranks) if len(ranks) == 1 else f"each of {name_ranks(ranks)}"
     return Finding(
         "code",
         "cause",
         f"{subject} {holdup.doing}",
         holdup.advice,
-        ranks=ranks if stuck or len(ranks) == len(views) or 2 * len(ranks) < len(views) else [],
+        ranks=ranks if stuck or ranks_stand_out else [],
         evidence=[evidence(frame) for frame in holdup.frames],
         certain=holdup.plain and (len(ranks) < len(views) or "sleeps" not in holdup.doing),
     )
@@ -122,6 +127,9 @@ def _holdup(view: View) -> Holdup:
         error = view["raised"].strip().splitlines()[-1][:200]
         advice = "fix that exception, and keep collectives out of `except` and `finally` blocks"
         return Holdup(f"raised {error} and is still handling it{at}", advice, here)
+    if is_exiting(view):
+        advice = "find why it left, and which thread or destructor keeps its process alive"
+        return Holdup("has left its program, and is stuck in Python's shutdown", advice, [])
     if view.get("state") == "disk-sleep":
         advice = "check the file systems that it uses, network mounts first, and the node's `dmesg`"
         return Holdup(f"is blocked in the kernel, on a disk or a device{at}", advice, here)
@@ -145,7 +153,7 @@ def _holdup(view: View) -> Holdup:
     if (_LOCK.search(line) and frame is frames[-1]) or len(blocked) > 1:
         advice = "take locks in one order, and release them on every path; see `outrider stacks`"
         return Holdup(f"is deadlocked or waits for a lock{at}", advice, [*here, *blocked[:1]])
-    if view.get("exiting") or any(f["function"] == "destroy_process_group" for f in frames):
+    if any(f["function"] == "destroy_process_group" for f in frames):
         return Holdup(f"is already shutting down{at}", _SAME_COLLECTIVES, here)
     advice = "find what that line waits for; `outrider stacks` shows every thread"
     if not frames:

@@ -7,15 +7,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from typing import Any
 
-from outrider.diagnose.stacks import evidence as quote
-from outrider.diagnose.stacks import group_by_stack, place
-from outrider.diagnose.verdict import Finding, Outcome, Verdict
+from outrider.diagnose.stacks import is_exiting
+from outrider.diagnose.verdict import Verdict
 from outrider.launch.console import Console
+from outrider.launch.ending import Ending
 from outrider.launch.fleet import Node
 from outrider.launch.job import Job
 from outrider.launch.links import Links
+from outrider.launch.lookout import Lookout, never_ready
 from outrider.launch.plan import Briefing, Slot
 from outrider.launch.watch import Watch
 from outrider.launch.wire import Message
@@ -24,26 +25,10 @@ from outrider.record.ranks import name_ranks
 from outrider.record.reader import Event, output_name, spans_name
 from outrider.record.writer import Recorder
 
-HUNG_STATUS = 124
 SETTLE_S = 3  # How long the rank behind an echo gets to fail in its own words.
 SETTLE_EXITING_S = 15
 UNKILLABLE_S = 10
 SAMPLE_EVERY_S = 1.0  # At first. A long run keeps fewer, down to one in 30 s.
-
-
-@dataclass
-class Ending:
-    """A reason to end the job that is not a rank's failure."""
-
-    finding: Finding
-    status: int
-    grace: float
-    number: int = signal.SIGTERM
-    outcome: Outcome = "failed"
-    final: bool = True
-    """Whether it rules out a restart."""
-    relayed: bool = False
-    """Whether the signal is one that we received ourselves."""
 
 
 class Attempt:
@@ -61,12 +46,12 @@ class Attempt:
         self._job, self._links, self._recorder = job, links, recorder
         self._console, self._show = console, show
         window = min(job.stall_after_s, job.hang_timeout_s or job.stall_after_s)
-        self.watch = Watch(slots, links, window, self._slow)
+        self.watch = Watch(slots, links, window)
         self.exits: dict[int, Event] = {}
         self.ending: Ending | None = None
         self.stopping = False
-        self._began = time.time()
-        self._asked: dict[int, float] = {}
+        self.began = time.time()
+        self.asked: dict[int, float] = {}
         self._sampled: dict[int, tuple[float, float]] = {}
         self._tails: dict[tuple[int, str], bytes] = defaultdict(bytes)
         self._changed = asyncio.Event()
@@ -87,7 +72,7 @@ class Attempt:
             return
         by_node = {node.index: found for node, found in zip(self._links.nodes, ports, strict=True)}
         briefing = Briefing(self._job, self.slots, by_node, self._recorder.id, self.number)
-        watching = asyncio.create_task(self._watch())
+        watching = asyncio.create_task(Lookout(self, self._job, self._links, self._show).run())
         try:
             while not self._is_over():
                 await self._start_due(briefing)
@@ -106,7 +91,7 @@ class Attempt:
             return
         if self.ending is None:
             self.ending = ending
-            self._event("finding", finding=ending.finding.to_json(), outcome=ending.outcome)
+            self.event("finding", finding=ending.finding.to_json(), outcome=ending.outcome)
         self.ending.final |= ending.final
         self.hurry(ending.grace)
 
@@ -134,12 +119,12 @@ class Attempt:
     def running(self) -> list[int]:
         return [
             rank
-            for rank in self._asked
+            for rank in self.asked
             if rank not in self.exits and self.slots[rank].node.index not in self._links.lost
         ]
 
-    def _event(self, kind: str, **fields: object) -> None:
-        self._recorder.event(kind, attempt=self.number, **fields)  # type: ignore[arg-type]
+    def event(self, kind: str, **fields: Any) -> None:
+        self._recorder.event(kind, attempt=self.number, **fields)
 
     async def _until(self, condition: Callable[[], bool], within: float = float("inf")) -> None:
         deadline = time.monotonic() + within
@@ -161,26 +146,26 @@ class Attempt:
 
     def _due(self) -> list[Slot]:
         """The processes whose dependencies are all up, or done."""
-        if len(self._asked) == len(self.slots):
+        if len(self.asked) == len(self.slots):
             return []
         pending = {
             slot.role.name
             for slot in self.slots
             if slot.rank not in (self.watch.ready if slot.role.ready else self.exits)
         }
-        waiting = (slot for slot in self.slots if slot.rank not in self._asked)
+        waiting = (slot for slot in self.slots if slot.rank not in self.asked)
         return [slot for slot in waiting if pending.isdisjoint(slot.role.after)]
 
     async def _start_due(self, briefing: Briefing) -> None:
         specs: dict[int, list[Message]] = defaultdict(list)
         terminal = self._console.terminal() if self._console else None
         for slot in self._due():
-            self._asked[slot.rank] = now = time.time()
+            self.asked[slot.rank] = now = time.time()
             specs[slot.node.index].append(briefing.spec(slot, terminal))
             if slot.role.after:
                 where = {"rank": slot.rank, "stage": slot.role.name, "replica": slot.index}
                 name = f"waiting for {', '.join(slot.role.after)}"
-                self._recorder.span(name, self._began, now, attempt=self.number, wait=True, **where)
+                self._recorder.span(name, self.began, now, attempt=self.number, wait=True, **where)
         self.watch.moved()
 
         def spans(node: Node) -> Message:
@@ -200,7 +185,7 @@ class Attempt:
     def _started(self, slot: Slot, message: Message) -> None:
         role = slot.role
         self._sampled[slot.rank] = time.time(), 0.0
-        self._event(
+        self.event(
             "start",
             name=slot.name,
             rank=slot.rank,
@@ -229,20 +214,21 @@ class Attempt:
         if slot.rank not in self.watch.ready:
             self.watch.ready.add(slot.rank)
             self.watch.moved()
-            self._event("ready", name=slot.name)
+            self.event("ready", name=slot.name)
             self._changed.set()
             if slot.role.stage:
-                self._show(f"{slot.label} is ready after {duration(time.time() - self._began)}")
+                self._show(f"{slot.label} is ready after {duration(time.time() - self.began)}")
 
     def _exited(self, slot: Slot, message: Message) -> None:
         fields = {key: message[key] for key in ("rank", "status", "stopped", "oom")}
         event = {"t": message["t"] - slot.node.offset, "name": slot.name, **fields}
-        self._event("exit", **event)
+        self.event("exit", **event)
         self.exits[slot.rank] = event | {"attempt": self.number}
         self._failed |= bool(message["status"])
         if not message["status"] and not message["stopped"]:
             if slot.role.ready and slot.rank not in self.watch.ready:
-                self._never_ready(slot, "exited with status 0 before it was ready", None)
+                finding = never_ready(slot, "exited with status 0 before it was ready")
+                self.end(Ending(finding, 1, self._job.grace_s, final=False))
             self._awaited.discard(slot.rank)
         self.watch.ended(slot.rank, message["status"])
         if self._console:
@@ -252,7 +238,7 @@ class Attempt:
         samples = [sample for sample in samples if sample["rank"] not in self.exits]
         self.watch.note(samples)
         now = time.time()
-        every = min(max((now - self._began) / 300, SAMPLE_EVERY_S), 30) * 0.9
+        every = min(max((now - self.began) / 300, SAMPLE_EVERY_S), 30) * 0.9
         for sample in samples:
             then, used = self._sampled.get(sample["rank"], (now, 0.0))
             if now - then >= every:
@@ -263,56 +249,6 @@ class Attempt:
                     cpu=round(max(sample["cpu_s"] - used, 0) / (now - then) * 100, 1),
                     **{k: sample[k] for k in ("rank", "rss", "gpu", "gpu_memory") if k in sample},
                 )
-
-    async def _watch(self) -> None:
-        timeout, told = self._job.hang_timeout_s, None
-        while True:
-            await asyncio.sleep(0.5)
-            await self._check_readiness()
-            await self.watch.check()
-            stall = self.watch.stall
-            if told and stall is not told:
-                self._event("resumed")
-                self._show(f"the job has moved on after {duration(time.time() - told.since)}")
-            if stall and stall is not told:
-                stacks = group_by_stack(stall.views)
-                self._event(
-                    "stall", since=stall.since, finding=stall.finding.to_json(), stacks=stacks
-                )
-                if not timeout or self.watch.idle_s < timeout:
-                    then = f"It ends after {duration(timeout)} of this." if timeout else ""
-                    note = f"No progress for {duration(self.watch.idle_s)}. " + (
-                        then or "The job is left running: `outrider stop` ends it."
-                    )
-                    seconds = time.time() - self._recorder.started
-                    self._show(Verdict("hung", stall.finding, [stall.finding], seconds, [note]))
-            told = stall
-            if stall and timeout and self.watch.idle_s >= timeout:
-                grace = self._job.grace_s
-                self.end(Ending(stall.finding, HUNG_STATUS, grace, outcome="hung", final=False))
-
-    def _slow(self, finding: Finding) -> None:
-        self._event("finding", finding=finding.to_json())
-        self._show(finding.summary)
-
-    async def _check_readiness(self) -> None:
-        for rank, asked in list(self._asked.items()):
-            slot = self.slots[rank]
-            ready = slot.role.ready
-            if ready and rank not in self.watch.ready and time.time() - asked > ready.timeout_s:
-                views = [view for view in await self._links.look() if view["rank"] == rank]
-                self._never_ready(slot, f"was not ready within {duration(ready.timeout_s)}", views)
-
-    def _never_ready(self, slot: Slot, what: str, views: list[Message] | None) -> None:
-        ready = slot.role.ready
-        check = {"call": "calls outrider.ready()", "log": "prints a line that matches {}"}
-        signs = check.get(ready.kind, "answers on {}").format(ready.target) if ready else ""
-        frames = [frame for view in views or [] if (frame := place(view["frames"]))]
-        advice = f"check that it {signs}, or raise its `ready.timeout`"
-        finding = Finding("code", "cause", f"stage {slot.label} {what}", advice, ranks=[slot.rank])
-        finding = replace(finding, evidence=[quote(frame) for frame in frames])
-        status, outcome = (1, "failed") if views is None else (HUNG_STATUS, "hung")
-        self.end(Ending(finding, status, self._job.grace_s, outcome=outcome, final=False))  # type: ignore[arg-type]
 
     async def _settle(self) -> None:
         """The first rank to die may only echo another, which is still on its way out."""
@@ -336,8 +272,8 @@ class Attempt:
             )
             if (waited := time.monotonic() - began) > SETTLE_S and not await is_clear():
                 views = await self._links.look()
-                if waited > SETTLE_EXITING_S or not any(view.get("exiting") for view in views):
-                    self._event("look", views=[v for v in views if v["rank"] not in self.exits])
+                if waited > SETTLE_EXITING_S or not any(map(is_exiting, views)):
+                    self.event("look", views=[v for v in views if v["rank"] not in self.exits])
                     return
 
     async def _stop(self) -> None:

@@ -13,8 +13,9 @@ from outrider.diagnose.runs import explain_attempt, explain_run
 from outrider.diagnose.verdict import Finding, Verdict
 from outrider.errors import OutriderError
 from outrider.launch import restart
-from outrider.launch.attempt import Attempt, Ending
+from outrider.launch.attempt import Attempt
 from outrider.launch.console import Console
+from outrider.launch.ending import REFUSED_STATUS, Ending
 from outrider.launch.fleet import Fleet, Node, NoFleet
 from outrider.launch.job import Job
 from outrider.launch.links import Links
@@ -26,7 +27,6 @@ from outrider.record.provenance import git_state
 from outrider.record.writer import Recorder
 from outrider.report import text
 
-REFUSED_STATUS = 2
 MAX_WARNINGS = 5
 NOTICE_MARGIN_S = 5  # Of a cloud's notice, this much is kept back for the verdict.
 SAME_SIGNAL_S = 1.0  # A scheduler signals each of our processes. That is one signal.
@@ -247,7 +247,8 @@ class Coordinator:
         finding = await self._fleet.why_lost(node, error)
         slots = self.attempt.slots if self.attempt else []
         finding.ranks = finding.ranks or [slot.rank for slot in slots if slot.node is node]
-        self.show(finding.summary)
+        if not (self.attempt and self.attempt.is_done):
+            self.show(finding.summary)
         self.end(Ending(finding, 1, self._job.grace_s, final=False))
 
     def _declare(self, cause: Finding, attempt: int) -> None:

@@ -56,14 +56,16 @@ class Links:
                 message = await node.channel.receive()
             except ConnectionError as error:
                 self.lost.add(node.index)
-                self._receive(node, {"op": "lost", "error": str(error)})
+                lost = {"op": "lost", "error": str(error)}
+                asyncio.get_running_loop().call_soon(self._receive, node, lost)
                 while calls:
                     calls.popitem()[1].set_result({})
                 return
             if message["op"] == "reply":
                 calls.pop(message["id"]).set_result(message)
             else:
-                self._receive(node, message)
+                # As a callback, so that a fault in handling one message cannot deafen us.
+                asyncio.get_running_loop().call_soon(self._receive, node, message)
 
 
 async def _quietly(sends: Iterable[Any]) -> None:

@@ -25,7 +25,6 @@ class LocalFleet(Fleet):
         self._socket, theirs = socket.socketpair()
         self._node: Node | None = None
         adopt_orphans()
-        sys.stdout.flush()
         self._pid = os.fork()
         if self._pid == 0:
             self._socket.close()

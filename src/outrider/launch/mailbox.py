@@ -40,7 +40,8 @@ def live_run(name: str | None) -> Run:
 
 def ask(run: Run, op: str, **arguments: object) -> Any:
     if run.header["kind"] != "run":
-        raise OutriderError(f"{run.header['id']} is a workflow", "Use Ctrl-C or `kill` to end it.")
+        remedy = f"See `outrider timeline`, or end it with `outrider stop` on {run.header['host']}."
+        raise OutriderError(f"{run.header['id']} is a workflow, which has no ranks", remedy)
     request = run.path / FOLDER / f"{os.urandom(8).hex()}.request"
     reply = request.with_suffix(".reply")
     _put(request, {"op": op, "arguments": arguments})

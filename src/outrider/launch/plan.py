@@ -119,7 +119,7 @@ class Briefing:
             "OUTRIDER_ROLE": "worker" if role.stage else role.name,
             "OUTRIDER_TRACE_RUN": self._run_id,
         }
-        defaults: dict[str, object] = {"PYTHONUNBUFFERED": 1}
+        defaults: dict[str, object] = {"PYTHONUNBUFFERED": 1, "PYTHONFAULTHANDLER": 1}
         if role.stage:
             env |= {"OUTRIDER_STAGE": role.name, "OUTRIDER_REPLICA": slot.index}
             if role.devices:
@@ -127,6 +127,8 @@ class Briefing:
         else:
             env |= self._like_torchrun(slot)
             defaults |= self._for_frameworks(slot)
+            if not self._alone:  # The meeting has dropped any that does not lead to node 0.
+                defaults["MASTER_ADDR"] = env.pop("MASTER_ADDR")
         return {
             "rank": slot.rank,
             "command": [fill(word) for word in slot.node.commands.get(role.name, role.command)],

@@ -5,7 +5,6 @@ stacks: a rank that computes, saves a checkpoint, serves or waits for a person e
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from outrider.diagnose import stacks
@@ -54,10 +53,8 @@ class Stall:
 
 
 class Watch:
-    def __init__(
-        self, slots: list[Slot], links: Links, window: float, slow: Callable[[Finding], None]
-    ) -> None:
-        self._slots, self._links, self._window, self._slow = slots, links, window, slow
+    def __init__(self, slots: list[Slot], links: Links, window: float) -> None:
+        self._slots, self._links, self._window = slots, links, window
         self._pulses: dict[int, _Pulse] = {}
         self._told_slow = False
         self.ready: set[int] = set()
@@ -96,19 +93,22 @@ class Watch:
     def idle_s(self) -> float:
         return time.monotonic() - self._worked
 
-    async def check(self) -> None:
-        """Bring `stall` up to date. This looks at the ranks only when a look is due."""
+    async def check(self) -> Finding | None:
+        """Bring `stall` up to date. Return, once, a busy rank that has long kept others waiting."""
+        slow = None
         due = self.idle_s >= self._window and not self.stall
-        if due or time.monotonic() - self._looked >= min(LOOK_S, self._window / 2):
+        sampled = all(pulse.count for pulse in self._pulses.values())
+        if sampled and (due or time.monotonic() - self._looked >= min(LOOK_S, self._window / 2)):
             moved = self._moved
             views = await self._links.look(helpers=due)
             views = [view for view in views if view["rank"] in self._pulses]
             if moved == self._moved:
-                self._judge(views, due)
+                slow = self._judge(views, due)
         if self.idle_s < self._window:
             self.stall = None
+        return slow
 
-    def _judge(self, views: list[Message], due: bool) -> None:
+    def _judge(self, views: list[Message], due: bool) -> Finding | None:
         now = self._looked = time.monotonic()
         for view in views:
             view["busy"] = self._pulses[view["rank"]].is_busy(now)
@@ -124,10 +124,11 @@ class Watch:
                 self._told_slow = True
                 finding = explain_stall([v for v in working if v not in waiters] + waiters, [])
                 summary = f"for over {KEPT_WAITING_S // 60} minutes, {finding.summary}"
-                self._slow(replace(finding, kind="performance", role="slow", summary=summary))
+                return replace(finding, kind="performance", role="slow", summary=summary)
         elif due:
             finding = explain_stall(suspects, sorted(self.finished))
             self.stall = Stall(time.time() - self.idle_s, finding, suspects)
+        return None
 
     def _may_idle(self, view: Message) -> bool:
         """Services and stages that are up wait for requests."""

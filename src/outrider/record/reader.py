@@ -92,7 +92,7 @@ class Run:
     def seconds(self) -> float:
         """From the start to the end, or to now while the run is live."""
         last = time.time() if self.live else self.end["t"] if self.end else self._last_written
-        first = self.header.get("started", self.events[0]["t"] if self.events else last)
+        first = self.header.get("started") or (self.events[0]["t"] if self.events else last)
         return float(max(last - first, 0.0))
 
     @cached_property

@@ -31,7 +31,8 @@ def install() -> None:
 
 def begin_rank(name: str) -> None:
     """Note how long this process took to come up, and open it to the agent."""
-    if spawned := os.environ.pop("OUTRIDER_SPAWNED", None):
+    spawned = os.environ.pop("OUTRIDER_SPAWNED", None)
+    if spawned and os.getsid(0) == os.getpid():  # A script's later commands start when it says.
         spans.note(name, float(spawned), time.time())
     if agent := os.environ.get("OUTRIDER_PTRACER"):
         _allow_reading(int(agent))

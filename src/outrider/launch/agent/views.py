@@ -102,12 +102,13 @@ def _spy(pid: int) -> Message:
     for _ in range(3):  # A stack that changes under the reader fails the reading.
         with suppress(OSError, ValueError, subprocess.TimeoutExpired):
             threads = json.loads(subprocess.run(command, capture_output=True, timeout=5).stdout)
-            # py-spy lists the newest thread first.
+            # py-spy lists the newest thread first, so the main one last.
             stacks = [
                 {"name": t["thread_name"] or str(t["thread_id"]), "frames": _frames(t["frames"])}
                 for t in reversed(threads)
             ]
-            return {"frames": stacks[0]["frames"] if stacks else [], "threads": stacks[1:]}
+            frames = stacks[0]["frames"] if stacks else []
+            return {"frames": frames, "threads": stacks[1:], "finished": not frames}
     return {"frames": [], "threads": []}
 
 
