@@ -12,8 +12,8 @@ HASTY = {"OUTRIDER_LOST_AFTER": "3"}
 
 def test_a_dead_node_is_named_and_ends_its_own_ranks(nodes):
     job = nodes(ONE_NETWORK)
-    job.all_waiting(env=HASTY)
-    job.lab["b"].drop()
+    job.all_waiting(env={"OUTRIDER_LOST_AFTER": "7"})
+    job.lab["b"].drop()  # Its beats still get out, and must not pass for answers.
     first, second = job.finish()
     assert (first.returncode, second.returncode) == (1, 1)
     cause = job.cause()

@@ -3,6 +3,7 @@
 Each test's story runs in the driver's interpreter, inside the lab, and takes a `Site` first.
 """
 
+import inspect
 import os
 import signal
 import sys
@@ -92,6 +93,7 @@ def one_rank_raises(engine):
     def train():
         if outrider.context().rank == 1:
             raise ZeroDivisionError("no samples")
+        assert "def train" in inspect.getsource(train)
         time.sleep(600)
 
     return failure(engine, train)
@@ -101,6 +103,7 @@ def test_a_failure_raises_the_verdict(driver):
     failed = driver.call(one_rank_raises)
     assert (failed["ranks"], failed["status"]) == ([1], 1)
     assert "ZeroDivisionError: no samples" in failed["text"]
+    assert "test_hosted.py" in failed["text"]
 
 
 def wrong_calls(engine):

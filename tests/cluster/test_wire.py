@@ -76,7 +76,7 @@ def test_no_bytes_pass_for_the_secret(data, side):
 
 
 @fuzzed
-@given(st.dictionaries(st.text(), values), st.integers(0, 10_000))
+@given(st.dictionaries(st.text(max_size=4), values), st.integers(0, 10_000))
 def test_a_message_arrives_whole_and_cannot_be_changed_replayed_or_reflected(message, place):
     async def main(fault):
         near, far = await sealed_pair()

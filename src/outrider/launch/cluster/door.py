@@ -11,6 +11,7 @@ import outrider
 from outrider.launch.cluster import sockets, trust
 from outrider.launch.cluster.networks import Host
 from outrider.launch.cluster.sockets import Address
+from outrider.launch.cluster.trust import Sealed
 from outrider.launch.wire import Channel, Message
 
 MOST_STRANGERS = 256  # Beyond our own nodes' connections; the oldest makes way for a newer one.
@@ -22,9 +23,9 @@ CLOCK_ROUNDS = 5
 class Member:
     hello: Message
     host: Host
-    channel: Channel
-    pulse: Channel
-    """A second connection, on which we send nothing, so that no backlog can look like a fault."""
+    channel: Sealed
+    pulse: Sealed
+    """A second connection, which stays empty: data in flight upsets the kernel's keep-alive."""
     offset: float = 0.0
 
     @property
@@ -45,7 +46,7 @@ class Door:
         self.turned_away: dict[str, str] = {}
         """Why, by address or name: the likely reason for a node that never arrives."""
         self._strangers: dict[Channel, None] = {}
-        self._halves: dict[bytes, tuple[Channel, Message]] = {}
+        self._halves: dict[bytes, tuple[Sealed, Message]] = {}
         self._claims: dict[object, Member] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._channels: set[Channel] = set()
@@ -80,7 +81,7 @@ class Door:
 
     async def _greet(self, plain: Channel) -> None:
         try:
-            channel: Channel = await trust.challenge(plain, self._secret)
+            channel = await trust.challenge(plain, self._secret)
             self._strangers.pop(plain, None)
             message = await channel.receive(HELLO_LIMIT)
             identity = message.get("pulse") or message["identity"]
@@ -98,7 +99,7 @@ class Door:
             self._channels.discard(plain)
             plain.close()
 
-    async def _admit(self, hello: Message, channel: Channel, pulse: Channel) -> None:
+    async def _admit(self, hello: Message, channel: Sealed, pulse: Sealed) -> None:
         addresses = [Address(*address) for address in hello["addresses"]]
         advertised = hello["advertised"] and Address(*hello["advertised"])
         host = Host(hello["host"], hello["stack"], addresses, hello["route"], advertised)

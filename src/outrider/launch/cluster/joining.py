@@ -67,6 +67,7 @@ class Guest:
         self._farewell = self._spawn(self._keep_pulse())
         met = await self._obey()
         responder.stop_listening()
+        self._spawn(self._beat())
         return met
 
     async def invited_again(self) -> bool:
@@ -103,7 +104,7 @@ class Guest:
                 case {"lost_after": seconds}:
                     self._lost_after_s = seconds
                     # Longer than the coordinator's wait, so that it is the one to name the fault.
-                    sockets.keep_alive(self._pulse.writer.get_extra_info("socket"), 2 * seconds)
+                    sockets.keep_alive(self._pulse.writer.get_extra_info("socket"), seconds + 4)
                     sockets.keep_alive(self.channel.writer.get_extra_info("socket"), None)
                 case {"probe": networks, "first": first}:
                     self._astray = self._spawn(self._check_master(Target(*first)))
@@ -156,7 +157,6 @@ class Guest:
         return None
 
     async def _keep_pulse(self) -> bool:
-        beating = self._spawn(self._beat())
         try:
             return bool((await self._pulse.receive()).get("again"))
         except ConnectionError as error:
@@ -164,14 +164,12 @@ class Guest:
                 self.lost = sockets.describe(error.__cause__ or error)
                 self.channel.fail(self.lost)
             return False
-        finally:
-            beating.cancel()
 
     async def _beat(self) -> None:
         with suppress(ConnectionError):
             while True:
                 await asyncio.sleep(BEAT_S)
-                await self._pulse.send({})
+                await self.channel.send({"aside": "beat"})
 
     async def _watch_successor(self, connection: socket.socket) -> None:
         """The ranks' network may split while the path to the coordinator holds."""
@@ -182,4 +180,4 @@ class Guest:
             pass
         except OSError:
             with suppress(ConnectionError):
-                await self._pulse.send({"cut": True})
+                await self.channel.send({"aside": "cut"})

@@ -7,6 +7,7 @@ minutes without a beat count. Each agent also watches its successor on the ranks
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from outrider.diagnose.verdict import Finding
 from outrider.launch.cluster import probe
@@ -69,16 +70,18 @@ class Pulses:
             "Check that node, and run again without it; --max-restarts retries by itself.",
         )
 
+    def _hear(self, index: int, aside: str) -> None:
+        self._missed[index] = 0
+        if aside == "cut":
+            self._cuts.append((index, (index + 1) % len(self._members)))
+            if len(self._cuts) == 1:
+                self._tasks.append(asyncio.create_task(self._judge_cuts()))
+
     async def _listen(self, index: int) -> None:
         member = self._members[index]
+        member.channel.on_aside = partial(self._hear, index)
         try:
-            while True:
-                message = await member.pulse.receive(1024)
-                self._missed[index] = 0
-                if message.get("cut"):
-                    self._cuts.append((index, (index + 1) % len(self._members)))
-                    if len(self._cuts) == 1:
-                        self._tasks.append(asyncio.create_task(self._judge_cuts()))
+            await member.pulse.receive(0)
         except ConnectionError as error:
             if isinstance(error.__cause__, EOFError):
                 return  # Its other connection ends as well, after its last messages.

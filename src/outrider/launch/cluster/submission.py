@@ -19,6 +19,7 @@ from outrider.launch.job import Job
 
 TICK_S = 0.2
 SLOWEST_POLL_S = 15
+LINGER_S = 20
 
 
 def script(job: Job) -> str:
@@ -83,7 +84,7 @@ class _Follower:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._cancel)
         began = polled = time.monotonic()
-        shown = ""
+        shown, busy = "", began
         while True:
             time.sleep(TICK_S)
             self._copy()
@@ -95,7 +96,10 @@ class _Follower:
             polled = now
             with suppress(SlurmError):  # The controller may be back soon.
                 state = commands.job_state(self._job)
-                if state is None or state.ended():
+                if not (state and state.state == "COMPLETING" and state.status):
+                    busy = now
+                # A job whose script has failed may wait many minutes for a dead node.
+                if state is None or state.ended() or now - busy > LINGER_S:
                     self._copy()
                     return state
                 if state.state == "PENDING" and state.reason not in (shown, "None"):

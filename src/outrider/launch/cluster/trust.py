@@ -8,12 +8,13 @@ import os
 import secrets
 import stat
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from outrider.errors import OutriderError
-from outrider.launch.wire import Channel, Message
+from outrider.launch.wire import MAX_MESSAGE, Channel, Message
 
 SECRET_VARIABLE = "OUTRIDER_SECRET"
 PROTOCOL = 1
@@ -72,6 +73,8 @@ class Sealed(Channel):
         self._sending, self._receiving = sending, receiving
         self._sent, self._received = count(), count()
         self._closed = False
+        self.on_aside: Callable[[str], None] = lambda _: None
+        """Takes the asides: what the other end says of the node itself, not of the job."""
 
     def close(self) -> None:
         """Only stop sending: a reset could make the other end lose what it has yet to read."""
@@ -83,6 +86,11 @@ class Sealed(Channel):
         if self._closed:
             raise ConnectionError("the connection is closed")
         await super().send(message)
+
+    async def receive(self, limit: int = MAX_MESSAGE) -> Message:
+        while "aside" in (message := await super().receive(limit)):
+            self.on_aside(message["aside"])
+        return message
 
     def _seal(self, body: bytes) -> bytes:
         return sign(self._sending, next(self._sent).to_bytes(8, "big"), body) + body

@@ -1,10 +1,14 @@
 """The rank of a job that is a function: `python -m` of this calls it, and saves its result."""
 
+import io
+import linecache
+import marshal
 import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import CodeType
 
 import outrider
 from outrider.errors import OutriderError
@@ -17,13 +21,26 @@ PROBLEM = "problem"
 def pack(function: Callable[..., object], arguments: Sequence[object], mark: Mark | None) -> bytes:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        """Keeps each function's file and source, for tracebacks and for TensorFlow's AutoGraph."""
+
+        def reducer_override(self, value: object) -> object:
+            if not isinstance(value, CodeType):
+                return super().reducer_override(value)
+            sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
+
+    sources: dict[str, list[str]] = {}
+    cargo = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps((function, arguments, mark)))
+        Pickler(cargo).dump((function, arguments, mark))
     except Exception as error:  # Whatever an object's own way of pickling raises.
         raise OutriderError(
             f"the function or its arguments cannot be sent to the workers ({error})",
             "Make sessions, clients, locks and open files inside the function.",
         ) from error
+    pickle.dump(sources, cargo)
+    return cargo.getvalue()
 
 
 def main() -> None:
@@ -34,7 +51,10 @@ def main() -> None:
     # Files shipped by addPyFile or upload_file are on the path of the engine's own worker.
     paths = map(os.fsdecode, (folder / seat.PATHS).read_bytes().split(b"\0"))
     sys.path += [path for path in paths if path not in sys.path]
-    function, arguments, mark = pickle.loads((folder / seat.CARGO).read_bytes())
+    with open(folder / seat.CARGO, "rb") as cargo:
+        function, arguments, mark = pickle.load(cargo)
+        for file, lines in pickle.load(cargo).items():
+            linecache.cache[file] = 0, None, lines, file
     try:
         if mark:
             model_folder.check(mark, name)
