@@ -78,6 +78,20 @@ def test_a_rank_that_dies_but_cannot_exit_is_explained_by_its_error(launch):
     assert "did not exit" in job.cause()["summary"]
 
 
+@pytest.mark.parametrize(
+    "main", ["server.serve_forever()", "Thread(target=server.serve_forever).start()"]
+)
+def test_an_idle_server_raises_no_alarm(launch, main):
+    code = f"""
+        from http.server import BaseHTTPRequestHandler, HTTPServer
+        from threading import Thread, Timer
+        server = HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler)
+        Timer(7, server.shutdown).start()
+        {main}
+    """
+    assert launch("--hang-timeout", 3, code=code).wait() == 0
+
+
 def test_by_default_a_stall_is_reported_and_the_job_left_running(launch, tmp_path):
     os.mkfifo(tmp_path / "gate")
     job = launch(code="open('gate').read()")

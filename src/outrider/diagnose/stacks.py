@@ -19,6 +19,7 @@ _MPI_CALL = re.compile(
     r"(?i)comm\w*\.(barrier|bcast|(all)?reduce|(all)?gatherv?|scatterv?|alltoall|send|recv)\("
 )
 _SERVING = re.compile(r"select|poll|accept|run_forever|serve\w*|wait_for_termination")
+_SERVER_THREAD = re.compile(r"accept|run_forever|run_until_complete|_?serve\w*")
 _SAVING = re.compile(r"(?i)(^|_)(save|checkpoint|ckpt)(s?$|_)")
 _PROMPT_CODE = re.compile(r"/(i?pdb|bdb|cmd|code|getpass)\.py$")
 
@@ -62,10 +63,13 @@ def in_framework(view: View) -> bool:
     )
 
 
-def is_serving(view: View) -> bool:
+def is_serving(view: View, *, any_thread: bool) -> bool:
     """Whether it listens on a port and waits for requests."""
     if not view.get("listening") or waits_in(view):
         return False
+    others = [thread["frames"] for thread in view.get("threads", []) if any_thread]
+    if any(_SERVER_THREAD.fullmatch(frame["function"]) for frames in others for frame in frames):
+        return True
     if not view["frames"]:
         return "wakeups" not in view and "state" not in view  # Not Python, so the port must do.
     frame = view["frames"][-1]

@@ -78,7 +78,8 @@ def _without_collective(views: list[View]) -> Finding:
         holdup.advice,
         ranks=ranks if stuck or ranks_stand_out else [],
         evidence=[evidence(frame) for frame in holdup.frames],
-        certain=holdup.plain and (len(ranks) < len(views) or "sleeps" not in holdup.doing),
+        # With nobody kept waiting, any pause may be meant, but for a stop or two threads' deadlock.
+        certain=group.get("state") == "stopped" or len(holdup.frames) > 1,
     )
 
 

@@ -118,7 +118,7 @@ class Watch:
         for view in views:
             self._pulses[view["rank"]].view = view
             self._pulses[view["rank"]].restart(now)
-        if working or not suspects or any(map(self._excuses_all, suspects)):
+        if working or not suspects or any(self._excuses_all(v, waiters) for v in suspects):
             self._worked = now
             if waiters and working and now - self._moved > KEPT_WAITING_S and not self._told_slow:
                 self._told_slow = True
@@ -135,15 +135,17 @@ class Watch:
         role = self._slots[view["rank"]].role
         if role.ready:
             return view["rank"] in self.ready
-        return role.service or (
-            role.stage and (view["rank"] in self.ready or stacks.is_serving(view))
-        )
+        return role.service or (role.stage and self._serves(view, any_thread=True))
 
-    def _excuses_all(self, view: Message) -> bool:
-        """The other ranks of an idle server wait for this one."""
-        if self._slots[view["rank"]].role.stage:
-            return stacks.is_prompting(view)
-        return view["rank"] in self.ready or stacks.is_serving(view) or stacks.is_prompting(view)
+    def _serves(self, view: Message, *, any_thread: bool) -> bool:
+        return view["rank"] in self.ready or stacks.is_serving(view, any_thread=any_thread)
+
+    def _excuses_all(self, view: Message, waiters: list[Message]) -> bool:
+        """The other ranks of an idle server wait for this one. A trainer's metrics port is none."""
+        staged = self._slots[view["rank"]].role.stage
+        return stacks.is_prompting(view) or (
+            not staged and self._serves(view, any_thread=not waiters)
+        )
 
     def _works(self, view: Message, waiters: list[Message], views: list[Message]) -> bool:
         pulse, loop = self._pulses[view["rank"]], view.get("loop") or {}

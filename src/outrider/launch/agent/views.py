@@ -17,6 +17,7 @@ from outrider.launch.agent.desk import Desk
 from outrider.launch.agent.family import Family
 from outrider.launch.agent.loops import describe_loop
 from outrider.launch.agent.ranks import Rank
+from outrider.launch.agent.resources import MONITORS
 from outrider.launch.program import is_python
 from outrider.launch.wire import Message
 
@@ -51,6 +52,8 @@ async def _view(rank: Rank, tree: list[psutil.Process], desk: Desk, with_helpers
     view: Message = {"rank": rank.number, "pid": rank.pid, "frames": [], "helpers": []}
     for process in tree:
         with suppress(psutil.Error, OSError):
+            if process.name().startswith(MONITORS):
+                continue
             view["program"] = process.name()
             if (status := process.status()) in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP):
                 view |= {"state": status, "pid": process.pid}
