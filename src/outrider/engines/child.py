@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 
 from outrider.engines.base import CLOSED, Ended, Reason, Task
-from outrider.engines.process import Process
+from outrider.engines.process import Process, birthmark
 
 GRACE_S = 5  # Between TERM and KILL.
 
@@ -77,4 +77,5 @@ class Child:
                 stdout=stdout,
                 stderr=stdout if task.stderr == task.stdout else opened(task.stderr, write),
                 stdin=opened(task.stdin, os.O_RDONLY),
+                pass_fds=[birthmark()],
             )

@@ -1,11 +1,36 @@
 """The one way that Outrider starts a process: in a group of its own, tied to our life."""
 
+import atexit
 import fcntl
 import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+
+# Waits for our end. Unless we said goodbye, it kills each group that holds descriptor $0.
+# Later passes catch what was forked during the earlier ones.
+_SWEEP = """read _ || for pass in 1 2 3 4; do for held in /proc/[0-9]*/fd/$0; do
+    [ $held -ef /proc/$$/fd/0 ] && pid=${held#/proc/} && kill -s KILL -- -${pid%%/*} ${pid%%/*}
+done; done"""
+
+
+@cache
+def birthmark() -> int:
+    """A descriptor by which a child is found if we die after starting it and before tying it.
+
+    For callers that start processes all the time. An agent has its coordinator to clear up.
+    """
+    mark, ours = os.pipe()
+    quiet = subprocess.DEVNULL
+    argv = ["/bin/sh", "-c", _SWEEP, str(mark)]
+    sweeper = subprocess.Popen(
+        argv, stdin=mark, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True
+    )
+    atexit.register(sweeper.wait, 5)
+    atexit.register(os.write, ours, b"\n")
+    return mark
 
 
 class Lifeline:
