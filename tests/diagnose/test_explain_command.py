@@ -104,3 +104,9 @@ def test_the_verdict_stays_short_and_fits_any_width():
     assert "6 more in --json" in text
     assert max(map(len, render(verdict, colour=False, width=40).splitlines())) <= 40
     assert "\x1b[1;31mFAILED" in render(verdict, colour=True, width=100)
+
+
+def test_progress_counts_up_to_the_stored_size():
+    told = []
+    outrider.explain(LOG, progress=lambda done, total: told.append((done, total)))
+    assert told[-1] == (LOG.stat().st_size,) * 2

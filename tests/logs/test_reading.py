@@ -35,6 +35,7 @@ def text_of(log):
         lambda data: data.decode().encode("utf-16"),
         lambda data: data.replace(b"Value", b"\x1b[1;35mValue\x1b[0m\x1b]0;title\x07"),
         lambda data: data.rstrip(),
+        lambda data: data.replace(b" ", "\xa0".encode()),
     ],
 )
 def test_packing_does_not_change_the_text(pack):
@@ -117,6 +118,7 @@ def test_a_json_record_stays_one_numbered_line():
         ("19/04/06 14:31:50 INFO TaskSetManager: ", "I", None),
         ("CRITICAL:root:", "E", None),
         (" 45%|████▌     | 45/100 [00:09<00:11,  4.9it/s]", "", None),
+        ("Reading: 909 examples [16:12, 13.40 examples/s][rank1]:", "", 1),
         (": ", "", None),
     ],
 )
@@ -143,3 +145,15 @@ def test_a_folder_of_too_many_files_is_refused(tmp_path, monkeypatch):
         Path(tmp_path, name).touch()
     with pytest.raises(OutriderError, match="more than 2 files"):
         logs_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "RuntimeError: got [700, 20] but expected [700, 40]",
+        "KeyError: 'a'  45%|####      | 45/100 [00:09<00:11,  4.9it/s]",
+        "cv2.error: the image is empty",
+    ],
+)
+def test_an_exception_is_never_taken_for_a_prefix(text):
+    assert peel(text).message == text

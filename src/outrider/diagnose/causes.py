@@ -180,7 +180,9 @@ def _is_last_word(
 ) -> bool:
     """Whether an event that nothing confirms shows a failure, because nothing follows it."""
     rest = event.end, after.reading.size
-    if after.work(*rest) > event.stacked or _is_shutting_down(after, event):
+    if after.work(*rest) > event.stacked or (
+        event.kind != "cancelled" and _is_shutting_down(after, event)
+    ):
         return False
     if event.role == "echo":
         final = event.kind == "collective" or (event.kind == "cancelled" and not event.stacked)

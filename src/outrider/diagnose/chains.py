@@ -70,7 +70,8 @@ def _is_part(event: Event) -> bool:
 
 def _introduced(event: Event, above: Event, folded: list[Event]) -> Event:
     """What a program logs just before a traceback says how it took the exception."""
-    if above.role in ("noise", "retry") and above.specific and not event.died:
+    excused = above.role == "retry" or (above.role == "noise" and "Warning: " not in above.text)
+    if excused and above.specific and not event.died:
         folded.pop()
         return replace(
             event, role=above.role, match=above.match, start=above.start, first=above.first

@@ -208,6 +208,8 @@ def _role(event: Event, cause: Event | None, final: bool) -> Role | None:
     later = cause is not None and (event.file != cause.file or event.start > cause.start)
     if event.role in ("noise", "teardown"):
         return "survived" if event.match and event.match.signature.summary else None
+    if later and cause and cause.role == "stuck" and event.kind == cause.kind:
+        return "consequence" if event.specific and event.role != "hint" else None
     follows = later and cause and (cause.role == "fatal" or event.kind in ("input", "cancelled"))
     if final and (event.role in ("wrapper", "echo", "fatal") or (follows and event.died)):
         return "consequence"

@@ -7,9 +7,11 @@ _LEVELS = "TRACE|DEBUG|INFO|NOTICE|WARNING|WARN|ERROR|SEVERE|CRITICAL|FATAL"
 _LOGGER = r"(?![\w.$]*(?:Error|Exception)\b)[\w.$/-]{1,120}+(?::\d+)?"
 _TIME = r"\d\d:\d\d:\d\d(?:[.,:]\d+)?(?:Z| ?[+-]\d\d:?\d\d| [AP]M)?"
 _DATE = r"(?:\d{2,4}[-/])?\d\d[-/]\d\d[T _-]|(?:[A-Z][a-z]{2}[ -]+){1,2}\d\d?,? (?:\d{4} )?"
+_TITLE = r"(?=.{0,120}?(?:%\||, +[\d.]+ ?\w+/))(?:(?!Error|Exception|Interrupt)[^|]){0,80}"
 _PREFIXES = (
-    r"[^|]{0,80}\d%\|[ #\d\u2588-\u258f\ufffd]*+(?:\|[^\[]{0,40}\[[^\]]*+\])?",  # A progress bar
-    r"^[^\[]{0,80}\[\d[\d:]+, +[\d.]+ ?[\w/]+\]",  # The same without a total
+    # Progress bars that the text is glued to: with a total, and without.
+    rf"{_TITLE}\d%\|[ #\d\u2588-\u258f\ufffd]*+(?:\|[^\[]{{0,40}}\[[^\]]*+\])?",
+    rf"{_TITLE}\[\d+:[\d:]+, +[\d.]+ ?\w+/\w+\]",
     r"^ {0,3}\d{1,5}:(?: |$)",  # srun --label
     r"\[\d+,\d+\]<std\w+>: ?",  # mpirun --tag-output
     r"\((?:[^()]{0,80}pid=[^()]{1,80}|raylet[^()]{0,40})\) ?",  # Ray, vLLM

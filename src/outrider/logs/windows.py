@@ -123,6 +123,8 @@ def _tidy_pieces(raw: Iterator[bytes]) -> Iterator[bytes]:
 
 def _tidy(piece: bytes) -> bytes:
     piece = unwrap_records(piece)
+    if b"\xa0" in piece:  # Web pages turn spaces into no-break spaces.
+        piece = piece.replace(b"\xc2\xa0", b" ")
     if b"\x1b" in piece:
         piece = b"".join(_without_escapes(piece))
     if len(piece) > 200 and piece.find(b"\n", 0, -1) < 0 and b"\r" not in piece[:-2]:
