@@ -32,6 +32,7 @@ def run(
     with connect(client) if isinstance(client, str) else nullcontext(client) as connected:
         gang = DaskGang(connected, workers)
         if data is not None:
+            functions.check_data(data, "to_delayed", "Dask")
             gang.data = _deal(connected, data, gang.size)
         return functions.run(gang, function, arguments, options, fed=data is not None)
 
@@ -46,6 +47,7 @@ def predict(
     """
     from outrider.launch.cluster.hosted.inference import Predictor
 
+    functions.check_data(data, "to_delayed", "Dask")
     predictor = Predictor(load, list(schema), batch_size)
     predictor.refuse_clash(list(data.columns))
     extend = partial(_extend, predictor, schema)

@@ -33,6 +33,7 @@ def run(
     functions.check_call(function, workers, options)
     gang = SparkGang(session, workers)
     if data is not None:
+        functions.check_data(data, "mapInArrow", "Spark")
         as_it_is = not rebalance and data.rdd.getNumPartitions() == gang.size
         gang.data = data if as_it_is else data.repartition(gang.size)
     return functions.run(gang, function, arguments, options, fed=data is not None)
@@ -55,6 +56,7 @@ def predict(
 
     from outrider.launch.cluster.hosted.inference import Predictor
 
+    functions.check_data(data, "mapInArrow", "Spark")
     added = data.sparkSession.createDataFrame([], schema).schema
     predictor, types = Predictor(load, added.names, batch_size), to_arrow_schema(added)
     predictor.refuse_clash(data.columns)

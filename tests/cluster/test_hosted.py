@@ -111,13 +111,21 @@ def wrong_calls(engine):
         failure(engine, print, workers=3),
         failure(engine, print, epochs=3),
         failure(engine, print, threading.Lock()),
+        failure(engine, print, data=[1, 2]),
         failure(engine, print, model_dir="relative"),
         failure(engine, print, model_dir="none-such://models"),
     ]
 
 
 def test_wrong_calls_are_refused_before_anything_runs(driver):
-    complaints = ["3 workers must run at once", "`epochs`", "cannot be sent", "relative", "driver"]
+    complaints = [
+        "3 workers must run at once",
+        "`epochs`",
+        "cannot be sent",
+        "DataFrame",
+        "relative",
+        "driver",
+    ]
     for said, complaint in zip(driver.call(wrong_calls), complaints, strict=True):
         assert complaint in said
 

@@ -180,6 +180,18 @@ def test_a_secret_file_that_others_can_read_is_refused(nodes):
     assert "chmod 600" in done.stderr
 
 
+def test_a_node_that_shares_no_files_still_has_its_output_and_phases_recorded(nodes):
+    job = nodes(ONE_NETWORK)
+    private = 'mount -t tmpfs own "$PWD" && cd "$PWD" && exec outrider "$@"'
+    rank = ("--", sys.executable, "-c", "import outrider\nwith outrider.phase('load'): print('hi')")
+    job.start("a", *rank)
+    job.start("b", *rank, launcher=("unshare", "-m", "sh", "-c", private, "-"))
+    assert [done.returncode for done in job.finish()] == [0, 0]
+    assert job.output(1) == "hi\n"
+    spans = (job.folder / "run/attempt-0/spans/node-1").iterdir()
+    assert any(b"load" in file.read_bytes() for file in spans)
+
+
 def test_a_wrong_clock_is_measured_and_corrected(nodes):
     job = nodes(ONE_NETWORK)
     ahead = (

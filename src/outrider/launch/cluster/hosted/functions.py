@@ -15,7 +15,7 @@ from outrider.launch.cluster import words
 from outrider.launch.cluster.fleet import ClusterFleet
 from outrider.launch.cluster.hosted import call, model_folder
 from outrider.launch.cluster.hosted.command import fleet_on
-from outrider.launch.job import PYTHON, Job, Placement, Role
+from outrider.launch.job import MAX_RANKS, PYTHON, Job, Placement, Role
 from outrider.launch.run import Result, run_job
 from outrider.report.text import render
 
@@ -57,7 +57,7 @@ class JobFailed(Exception):
         return "\n" + render(self.verdict, colour=False, width=100).rstrip()
 
 
-def check_call(function: object, workers: int | None, options: Mapping[str, object]) -> None:
+def check_call(function: object, workers: int | None, options: Options) -> None:
     if not callable(function):
         raise OutriderError(f"{function!r} is not a function", "Pass the function, not its result.")
     if workers is not None and (not isinstance(workers, int) or workers < 1):
@@ -68,6 +68,16 @@ def check_call(function: object, workers: int | None, options: Mapping[str, obje
             f"Choose from {', '.join(Options.__annotations__)}. Give the function's own keywords "
             "with functools.partial.",
         )
+    if options.get("ps", 0) not in range(MAX_RANKS):
+        raise OutriderError(f"ps is {options['ps']!r}", "Give a whole number.")
+    if [type(port) for port in options.get("ports", (0, 0))] != [int, int]:
+        raise OutriderError(f"ports is {options['ports']!r}", "Give a pair, as in (40000, 40099).")
+
+
+def check_data(data: object, method: str, engine: str) -> None:
+    if not hasattr(data, method) or getattr(data, "ndim", 2) != 2:
+        kind = f"{type(data).__module__}.{type(data).__name__}"
+        raise OutriderError(f"the data is a {kind}", f"Give a {engine} DataFrame.")
 
 
 def run(
@@ -110,7 +120,8 @@ def _job(gang: SeatedGang, function: object, options: Options, fed: bool) -> Job
     chief = int(options.get("chief", False))
     services = {"ps": options.get("ps", 0), "evaluator": int(options.get("evaluator", False))}
     counts = {"chief": chief, "worker": gang.size - chief, **services}
-    command, env = [PYTHON, "-P", "-m", call.__name__], dict(options.get("env", {}))
+    command = [PYTHON, "-P", "-m", call.__name__]
+    env = {name: str(value) for name, value in options.get("env", {}).items()}
     roles = [Role(n, command, c, env, service=n in services) for n, c in counts.items() if c]
     meeting = chosen("interface", "ports", "advertise", "meet_timeout_s")
     if fed:
