@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from timeline.traces import MAIN, analyse, outline, points, saved, server, span
 
 from outrider.record.spans import Span, Track
 from outrider.timeline.analysis import Timeline
@@ -12,6 +11,7 @@ from outrider.timeline.compare import compare
 from outrider.timeline.lanes import lay_out
 from outrider.timeline.sources import load
 from outrider.timeline.streams import measure, percentile
+from timeline.traces import MAIN, analyse, outline, points, saved, server, span
 
 
 def ranks(count):

@@ -5,6 +5,7 @@ import os
 import textwrap
 
 import pytest
+
 from timeline.traces import phase, saved, server
 
 STEP = """

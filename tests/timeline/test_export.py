@@ -8,12 +8,12 @@ import threading
 from pathlib import Path
 
 import pytest
-from timeline.traces import T0, analyse, span
 
 from outrider.record.spans import Track
 from outrider.report import export
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.sources import load
+from timeline.traces import T0, analyse, span
 
 
 def tangle():

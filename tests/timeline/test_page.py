@@ -1,11 +1,11 @@
 """The page, in Chromium."""
 
 import pytest
-from timeline.traces import analyse, phase, saved, server, span
 
 from outrider.diagnose.verdict import Evidence, Finding, Verdict
 from outrider.record.writer import Recorder
 from outrider.report.html import write_page
+from timeline.traces import analyse, phase, saved, server, span
 
 pytestmark = pytest.mark.xdist_group("page")
 

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from timeline.traces import outline, points, record
 
 from outrider.errors import OutriderError
 from outrider.record.spans import current_phases, span_files
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.sources import load
+from timeline.traces import outline, points, record
 
 UNMAPPED = "import outrider.worker.spanfile as f; f._IN_PLACE = ()\n"
 

@@ -2,13 +2,13 @@
 
 import pytest
 from pytest import approx
-from timeline.traces import outline, points, record
 
 from outrider.record.reader import spans_name
 from outrider.record.writer import Recorder
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.headline import open_phases
 from outrider.timeline.sources import load
+from timeline.traces import outline, points, record
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from timeline.traces import outline, phase, points, saved, server
 
 from outrider.errors import OutriderError
 from outrider.report import export, waterfall
@@ -18,6 +17,7 @@ from outrider.timeline import trace
 from outrider.timeline.analysis import Timeline
 from outrider.timeline.headline import is_trace
 from outrider.timeline.sources import document, load
+from timeline.traces import outline, phase, points, saved, server
 
 CLEAN = json.dumps(server(), indent=2)
 LINES = CLEAN.splitlines()

@@ -1,6 +1,7 @@
 """Whatever holds times becomes a trace. A new source is a file here, and a line in `load`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from outrider.errors import OutriderError
@@ -8,7 +9,7 @@ from outrider.record.reader import Run, is_run
 from outrider.record.spans import span_files
 from outrider.timeline.sources.chrome import read_chrome
 from outrider.timeline.sources.document import is_trace, read_document
-from outrider.timeline.sources.phases import read_phases
+from outrider.timeline.sources.phases import Tracks, convert_early, read_phases
 from outrider.timeline.sources.runs import read_recording, read_run
 from outrider.timeline.trace import Trace, paused_collector, refuse_too_many
 
@@ -37,10 +38,11 @@ def load(paths: Sequence[Path]) -> Trace:
 
 
 def _read_file(path: Path, *, alone: bool) -> Trace:
-    document, whole = read_document(path)
+    tracks: Tracks = {}
+    document, whole = read_document(path, partial(convert_early, tracks))
     match document:
         case {"phases": list()}:
-            trace = read_phases(document, str(path))
+            trace = read_phases(document, str(path), tracks)
         case {"traceEvents": list()} | list():
             trace = read_chrome(document, str(path), "" if alone else path.name.split(".json")[0])
         case _:

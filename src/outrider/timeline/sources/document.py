@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,13 +39,14 @@ def is_trace(path: Path) -> bool:
         return False
 
 
-def read_document(path: Path) -> tuple[Any, bool]:
-    """The document, and whether it was whole."""
+def read_document(path: Path, convert: Callable[[dict[str, Any]], Any]) -> tuple[Any, bool]:
+    """The document, and whether it was whole. A phase file's objects pass through `convert`."""
     text = _text(path, LARGEST + 1)
     opening = _opening(text[:HEAD])
     skipped = opening.start() if opening else 0
+    hook = convert if '"dur_s"' in text[:HEAD] else None
     try:
-        return _decode(text[skipped:])[0], True
+        return _decode(text[skipped:], json.JSONDecoder(strict=False, object_hook=hook))[0], True
     except json.JSONDecodeError as error:
         if events := _salvage(text, skipped):
             return events, False
@@ -60,17 +62,17 @@ def _opening(head: str) -> re.Match[str] | None:
     return _OPENING.search(head) if _KEY.search(head) else None
 
 
-def _decode(text: str) -> tuple[Any, str]:
+def _decode(text: str, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, str]:
     """A document, and the text after it. Lines keep their numbers."""
     with suppress(ValueError):
         if text.startswith(("{", "[")):
-            value, end = _DECODER.raw_decode(text)
+            value, end = decoder.raw_decode(text)
             return value, text[end:]
     text = _TABLE_RULES.sub("", text.replace("\xa0", " "))
     if re.match(r"\d|.*\s*\n\d", text[:200]):
         text = _LINE_NUMBERS.sub("", text)
     text = text.lstrip("`json \t")
-    value, end = _DECODER.raw_decode(text)
+    value, end = decoder.raw_decode(text)
     return value, text[end:]
 
 

@@ -13,20 +13,32 @@ TRACK_EXTRAS = ("rank", "thread", "attempt", "parent_pid", "title")
 """What the format has no key for. An export keeps it in `extra`, under `track`."""
 
 
-def read_phases(document: dict[str, Any], name: str) -> Trace:
+Tracks = dict[tuple[object, ...], Track]
+
+
+def convert_early(tracks: Tracks, fields: dict[str, Any]) -> Any:
+    """Make a span of a phase while the file is still being parsed: that needs far less memory."""
+    if "dur_s" not in fields or "stage_id" not in fields:
+        return fields
+    try:
+        return _span(fields, tracks)
+    except (TypeError, ValueError):
+        return fields  # `read_phases` says what is wrong with it, and where.
+
+
+def read_phases(document: dict[str, Any], name: str, tracks: Tracks) -> Trace:
     if whole_number(document.get("schema", SCHEMA)) != SCHEMA:
         raise OutriderError(
             f"{name} has schema {document['schema']!r:.40}, and this release reads {SCHEMA}",
             "Upgrade Outrider, or write schema 1.",
         )
-    tracks: dict[tuple[object, ...], Track] = {}
     spans: list[Span] = []
     place = name
     try:
         first, last = (_time(document, key) for key in ("t0", "t_end"))
         place = ""
         for phase in document["phases"]:
-            spans.append(_span(phase, tracks))
+            spans.append(phase if type(phase) is Span else _span(phase, tracks))
     except (TypeError, ValueError) as error:
         raise OutriderError(
             f"{place or f'{name}, phase {len(spans) + 1:,}'}: {error}",
@@ -47,7 +59,7 @@ def read_phases(document: dict[str, Any], name: str) -> Trace:
     return trace
 
 
-def _span(phase: Any, tracks: dict[tuple[object, ...], Track]) -> Span:
+def _span(phase: Any, tracks: Tracks) -> Span:
     if type(phase) is not dict or type(phase.get("name")) is not str:
         raise ValueError("it has no `name`")
     get = phase.get
