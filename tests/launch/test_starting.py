@@ -23,6 +23,12 @@ def test_ranks_get_torchruns_environment(launch):
     assert first["TORCHELASTIC_RESTART_COUNT"] == "0"
 
 
+def test_pet_variables_stand_in_for_flags(cli):
+    env = os.environ | {"PET_NPROC_PER_NODE": "3", "PET_NNODES": "1"}
+    for flags, world in (([], 3), (["-n", 2], 2), (["--nproc_per_node=1"], 1)):
+        assert cli("run", *flags, "printenv", "WORLD_SIZE", env=env).stdout.endswith(f"{world}\n")
+
+
 def test_what_the_user_set_is_left_alone(launch):
     mine = {"OMP_NUM_THREADS": "5", "NCCL_SOCKET_IFNAME": "ib", "TF_CONFIG": "{}"}
     job = launch("-n2", "--master-port", 29123, code=PRINT_ENVIRONMENT, env=os.environ | mine)

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -27,6 +28,11 @@ _UNSUPPORTED = {
     "--duplicate-stderr-filters": "Search the files in the run folder.",
     "--virtual-local-rank": "Set CUDA_VISIBLE_DEVICES from LOCAL_RANK in a wrapper.",
 }
+# torchrun also reads these from PET_ variables, which are all that Kubeflow sets.
+_FROM_ENVIRONMENT = (
+    *("--nnodes", "--nproc-per-node", "--node-rank"),
+    *("--master-addr", "--master-port", "--rdzv-endpoint", "--rdzv-id"),
+)
 _ALIASES = {"--redirects": ["-r"], "--tee": ["-t"]}
 
 
@@ -83,9 +89,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         section = parser.add_argument_group(title)
 
         def add(flag: str, *others: str, **options: object) -> None:
+            if flag in _FROM_ENVIRONMENT:
+                options["default"] = os.environ.get(f"PET_{flag[2:].upper().replace('-', '_')}")
             action = section.add_argument(*others, flag, **options)  # type: ignore[arg-type]
             if (old := "--" + flag[2:].replace("-", "_")) != flag:  # torchrun's other spelling
-                hidden = options | {"dest": action.dest, "help": argparse.SUPPRESS}
+                hidden = options | dict.fromkeys(("help", "default"), argparse.SUPPRESS)
+                hidden["dest"] = action.dest
                 section.add_argument(old, **hidden)  # type: ignore[arg-type]
 
         return add
@@ -191,6 +200,8 @@ def _roles(a: argparse.Namespace) -> list[Role]:
     words = a.command[1:] if a.command[:1] == ["--"] else a.command
     if not words or not words[0]:
         raise OutriderError("there is no command to run", "Try `outrider run -n 2 train.py`.")
+    if os.environ.get("PET_NPROC_PER_NODE") and (a.ranks or words[0].endswith(".toml")):
+        a.nproc_per_node = None
     if a.ranks and a.nproc_per_node:
         raise OutriderError("-n and --nproc-per-node both give the number of ranks", "Use one.")
     if words[0].endswith(".toml"):
