@@ -53,8 +53,9 @@ def _allow_reading(agent: int) -> None:
 def _start_probe() -> None:
     """Only a process that holds a framework gets a thread of ours: it has others already."""
     if "OUTRIDER_RANK" in os.environ:
-        from outrider.worker import probe
+        from outrider.worker import jaxlink, probe
 
+        jaxlink.follow_gloo_interface()
         probe.start()
 
 
