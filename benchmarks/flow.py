@@ -9,6 +9,7 @@ import argparse
 import json
 import resource
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -70,6 +71,7 @@ def shown(cost):
 def row(name, ours, *theirs):
     wall, cpu = min(cost.wall for cost in theirs), min(cost.cpu for cost in theirs)
     ratio = f"{wall / ours.wall:.1f}x wall, {cpu / ours.cpu:.1f}x CPU"
+    print(f"{name}: {shown(ours)}; {ratio}; {theirs}", file=sys.stderr, flush=True)
     return name, shown(ours), "; parallel: ".join(map(shown, theirs)), ratio
 
 
@@ -89,12 +91,13 @@ def main():
         common = ("--quiet", "--outdir", folder / "out", workflow.absolute())
         ours = ("outrider", "flow", "--store", folder / "store", *common)
         sizes = (214,) if arguments.quick else (214, 2140)
-        given = {jobs: inputs(folder, jobs) for jobs in (1, *sizes, sizes[-1] * 10)}
+        given = {jobs: inputs(folder, jobs) for jobs in (1, *sizes)}
         measure([*ours, given[1]])
         if arguments.only != "growth":
             beside_cwltool(folder, ours, common, {jobs: given[jobs] for jobs in sizes})
         if arguments.only != "peer":
-            growth(folder, ours, dict(list(given.items())[-2:]))
+            usual = sizes[-1]
+            growth(folder, ours, {usual: given[usual], usual * 10: inputs(folder, usual * 10)})
     return None
 
 
@@ -109,7 +112,7 @@ def beside_cwltool(folder, ours, common, given):
             "parallel": [*theirs, "--parallel", *common, file],
         }
         rows.append(row(f"{jobs:,} jobs, no reuse", *compare(fresh, rounds).values()))
-        shutil.rmtree(folder / "store")
+        measure(["outrider", "store", "prune", "--all", "--store", folder / "store"])
         cached = {
             "ours": [*ours, file],
             "theirs": [*theirs, "--cachedir", folder / f"cache-{jobs}", *common, file],
@@ -123,7 +126,7 @@ def beside_cwltool(folder, ours, common, given):
 def growth(folder, ours, given):
     rows = []
     for jobs, file in given.items():
-        shutil.rmtree(folder / "store")
+        measure(["outrider", "store", "prune", "--all", "--store", folder / "store"])
         for name in ("all stored", "all reused"):
             cost = measure([*ours, file], **descriptors(1024))
             rows.append((f"{jobs:,} jobs, {name}", shown(cost), f"{cost.cpu / jobs * 1000:.2f}"))
