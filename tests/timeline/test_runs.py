@@ -18,12 +18,12 @@ def run(tmp_path):
     recorder.close()
 
 
-def live(run, rank, spawned, ended, attempt=0, ready=None, **place):
+def live(run, rank, spawned, ended, attempt=0, ready=None, stopped=False, **place):
     who, zero = {"attempt": attempt, "name": f"rank-{rank}", "rank": rank}, run.started
     run.event("start", t=zero + spawned, spawned=zero + spawned, pid=100 + rank, **who, **place)
     if ready:
         run.event("ready", t=zero + ready, **who)
-    run.event("exit", t=zero + ended, status=0, **who)
+    run.event("exit", t=zero + ended, status=0, stopped=stopped, **who)
 
 
 def test_another_nodes_clock_is_set_right(run):
@@ -58,6 +58,19 @@ def test_a_stage_lasts_until_it_is_ready(run):
     assert (trace.seconds, timeline.saving) == approx((30, 10))
     assert [row.name for row in timeline.critical_path] == ["stage talker", "stage voice"]
     assert "dependency" in points(timeline)["in-turn"].advice
+
+
+def test_the_path_leads_from_the_last_stage_ready_to_its_client(run):
+    live(run, 0, 0, 50, ready=30, stopped=True, stage="talker")
+    live(run, 1, 0, 51, ready=20, stopped=True, stage="voice")
+    run.span("waiting", run.started, run.started + 30, stage="client", rank=2, wait=True)
+    live(run, 2, 30, 50, stage="client")
+    run.event("end", t=run.started + 51, status=0, outcome="succeeded")
+    timeline = Timeline(load([run.path]))
+    path = {row.name: row.critical for row in timeline.critical_path}
+    assert path == approx({"stage talker": 30, "stage client": 20, "stage voice": 1})
+    assert [row.self_seconds for row in timeline.rows if row.life] == approx([30, 20, 20])
+    assert not timeline.in_turn
 
 
 def test_attempts_stay_apart(run):

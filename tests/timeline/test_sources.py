@@ -191,7 +191,7 @@ VALUES = st.recursive(
     max_leaves=5,
 )
 KEYS = (
-    "wait open raised life item chunks silence ready_after track name preloaded rank attempt thread"
+    "wait open raised life stopped item chunks silence ready_after track name rank attempt thread"
 )
 EXTRAS = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=3)
 FUZZ = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)))

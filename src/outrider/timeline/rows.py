@@ -14,6 +14,7 @@ from outrider.timeline.trace import covered_by, stage_name
 from outrider.timeline.tree import END, START, TRACK, Tree
 
 NUMBERED = 3  # From this many, `epoch 1`, `epoch 2` and so on are one phase.
+GRAZED = 0.01  # With less of its time on the critical path, a row is drawn as beside it.
 _NUMBER = re.compile(r"(?<=[#_ -])\d{1,18}$")
 _WAITING = re.compile(r"(?i)(?<![a-z])(wait(ing)?|queued|lock|barrier)(?![a-z])")
 
@@ -117,7 +118,9 @@ def mark_critical(tree: Tree, rows: list[Row]) -> None:
     critical = tree.critical()
     for row in reversed(rows):
         row.critical = sum(map(critical.get, row.spans, repeat(0.0)))
-        row.on_path = row.critical > 0 or any(inner.on_path for inner in row.rows)
+        row.on_path = row.critical > GRAZED * row.seconds or any(
+            inner.on_path for inner in row.rows
+        )
 
 
 def by_rank(spans: list[Span]) -> Iterable[list[Span]]:
@@ -137,5 +140,6 @@ def _measure(row: Row, tree: Tree) -> None:
             row.seconds, slowest, total = seconds, spans, sum(map(sub, ends, starts))
     if row.seconds:
         outer = [span for span in slowest if span in tree.children or span in tree.guests]
+        outer = slowest if row.life else outer
         inner = sum([span.end - span.start - tree.self_time(span) for span in outer])
         row.self_seconds = max(row.seconds * (1 - inner / total), 0.0)

@@ -20,6 +20,7 @@ class Stage:
     """When it was ready, where that is known."""
     waited: float | None
     """How long its recorded waits lasted. None if it has none."""
+    serves: bool
 
     @property
     def seconds(self) -> float:
@@ -39,12 +40,13 @@ def find_stages(rows: list[Row]) -> list[Stage]:
     for key, spans in work.items():
         start, end = min(span.start for span in spans), max(map(ready_at, spans))
         waited = covered((s.start, s.end) for s in waits[key]) if key in waits else None
-        stages.append(Stage(*key, start, end, waited))
+        stages.append(Stage(*key, start, end, waited, any("ready_after" in s.extra for s in spans)))
     return sorted(stages, key=lambda stage: (stage.start, stage.stage, stage.replica))
 
 
 def in_turn(stages: list[Stage], whole: float) -> tuple[list[Stage], float]:
     """The chain of stages that ended last, and the most that overlapping them could save."""
+    stages = [stage for stage in stages if stage.serves] or stages  # A client has to come last.
     chain: list[Stage] = []
     for stage in sorted(stages, key=lambda stage: -stage.end):
         shortest = min(stage.seconds, chain[-1].seconds) if chain else stage.seconds

@@ -7,11 +7,12 @@ around it. The spans of another thread or process are guests of the ones that th
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain
 from operator import attrgetter
 
 from outrider.record.spans import NO_EXTRA, Span, Track
-from outrider.timeline.trace import Trace
+from outrider.timeline.trace import Trace, ready_at
 
 OVERHANG = 0.1  # So much of a child may lie past its parent's end: "ready" precedes returning.
 TOGETHER = 0.05  # Ranks that end within this share of the whole end together.
@@ -64,8 +65,9 @@ class Tree:
             yield from guests.fill(low, high) if guests else [(None, low, high)]
 
     def self_time(self, span: Span) -> float:
-        if span in self.guests:
-            return sum(b - a for s, a, b in self.pieces(span, span.start, span.end) if s is None)
+        if span in self.guests or (span.extra and _served(span)):
+            end = ready_at(span) if _served(span) else span.end
+            return sum(b - a for s, a, b in self.pieces(span, span.start, end) if s is None)
         reached, high, left = span.start, span.end, 0.0
         for child in self.children.get(span, ()):
             if child.start > reached:
@@ -168,16 +170,21 @@ class Tree:
 class _Guests:
     """Answers "of those that had begun by then, which ended last?"."""
 
-    def __init__(self, spans: list[Span]) -> None:
-        # One that only waits is on the path only while nothing else is going on.
-        kinds: dict[bool, list[Span]] = {True: [], False: []}
-        spans.sort(key=START)
-        for span in spans:
-            kinds[span.extra.get("wait") is True].append(span)
-        self._waits = _Guests(kinds[True]) if kinds[True] and kinds[False] else None
-        spans = kinds[False] or kinds[True]
-        self._starts = [span.start for span in spans]
-        self._last = list(accumulate(spans, _later))
+    def __init__(self, spans: list[Span], *, idle: bool = False) -> None:
+        # Waiting, and serving until one is stopped, count only while nothing else is going on.
+        working, resting = [], []
+        self._wholes: dict[Span, Span] = {}
+        for span in sorted(spans, key=START):
+            if idle or not span.extra or not (span.extra.get("wait") is True or _served(span)):
+                working.append(span)
+                continue
+            resting.append(span)
+            if _served(span):
+                working.append(replace(span, end=ready_at(span)))
+                self._wholes[working[-1]] = span
+        self._resting = _Guests(resting, idle=True) if resting else None
+        self._starts = [span.start for span in working]
+        self._last = list(accumulate(working, _later))
 
     def fill(self, low: float, high: float) -> list[Piece]:
         pieces: list[Piece] = []
@@ -190,12 +197,12 @@ class _Guests:
                 pieces += self._idle(guest.end, high)
                 high = guest.end
             start = guest.start if guest.start > low else low
-            pieces.append((guest, start, high))
+            pieces.append((self._wholes.get(guest, guest), start, high))
             high = start
         return pieces[::-1]
 
     def _idle(self, low: float, high: float) -> list[Piece]:
-        return self._waits.fill(low, high)[::-1] if self._waits else [(None, low, high)]
+        return self._resting.fill(low, high)[::-1] if self._resting else [(None, low, high)]
 
 
 def by_track(spans: list[Span]) -> dict[Track, list[Span]]:
@@ -207,6 +214,11 @@ def by_track(spans: list[Span]) -> dict[Track, list[Span]]:
         group.sort(key=END, reverse=True)
         group.sort(key=START)
     return tracks
+
+
+def _served(span: Span) -> bool:
+    """Whether it is a process that got ready and serves until stopped: nothing awaits its end."""
+    return "stopped" in span.extra and "ready_after" in span.extra
 
 
 def _later(one: Span, other: Span) -> Span:

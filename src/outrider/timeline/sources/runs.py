@@ -76,6 +76,8 @@ def _life(start: Event, exit: Event | None, ready: float | None, end: float) -> 
     extra: dict[str, Any] = {"life": True, "process": start["name"]}
     if exit:
         extra["status"] = exit["status"]
+    if not exit or exit.get("stopped"):
+        extra["stopped"] = bool(exit)
     if ready:
         extra["ready_after"] = max(ready - began, 0.0)
     name = stage_name(track.stage) if track.stage is not None else track.role or "rank"
