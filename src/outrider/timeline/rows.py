@@ -14,7 +14,7 @@ from outrider.timeline.trace import covered_by, stage_name
 from outrider.timeline.tree import END, START, TRACK, Tree
 
 NUMBERED = 3  # From this many, `epoch 1`, `epoch 2` and so on are one phase.
-GRAZED = 0.01  # With less of its time on the critical path, a row is drawn as beside it.
+GRAZED = 0.05  # With less of its time on the critical path, a row is drawn as beside it.
 _NUMBER = re.compile(r"(?<=[#_ -])\d{1,18}$")
 _WAITING = re.compile(r"(?i)(?<![a-z])(wait(ing)?|queued|lock|barrier)(?![a-z])")
 
