@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
-    crowds([100, 1000] if quick else [100, 300, 1000, 3000])
+    crowds([100, 1000] if quick else [100, 500, 1000, 2000])
     if reason := lacking("torchrun"):
         print(f"\nSkipped the hosts in namespaces: {reason}.")
         return
