@@ -42,6 +42,7 @@ class Coordinator:
         self._preparing: asyncio.Task[list[Slot]] | None = None
         self._signalled: dict[int, tuple[float, set[int]]] = {}
         self._interrupted = -float("inf")
+        self._ended: float | None = None
         self._chores: set[asyncio.Task[Any]] = set()
 
     async def run(self) -> tuple[int, Verdict]:
@@ -61,7 +62,7 @@ class Coordinator:
             await self.links.end(status)
             await self._fleet.close()
         await git
-        self._recorder.event("end", status=status, outcome=verdict.outcome)
+        self._recorder.event("end", self._ended, status=status, outcome=verdict.outcome)
         return status, explain_run(self._recorder.read(), most_bytes=QUICK_BYTES)
 
     async def _make_attempts(self) -> tuple[int, Verdict]:
@@ -71,7 +72,7 @@ class Coordinator:
             number = len(causes)
             self._recorder.event("attempt", attempt=number)
             if not slots or self.links.lost:
-                self.attempt = None
+                self.attempt = self._ended = None
                 self._preparing = asyncio.create_task(self._prepare(number))
                 await asyncio.wait([self._preparing])
                 if self._early_ending:
@@ -82,6 +83,7 @@ class Coordinator:
                 number, self._job, slots, self.links, self._recorder, self._console, self.show
             )
             await self.attempt.run()
+            self._ended = time.time()
             await asyncio.gather(*self._chores)
             verdict = await asyncio.to_thread(explain_attempt, self._recorder.read(), number)
             if not verdict.cause or not self._restarts(verdict, causes):
