@@ -54,15 +54,9 @@ def cells(cost):
     return f"{cost.wall:.2f}", f"{cost.cpu:.2f}", f"{cost.megabytes:.0f}"
 
 
-def beside_peers(title, paths, drain3, rounds):
-    commands = {"outrider explain": explain(*paths)}
-    if shutil.which("lnav"):
-        commands["lnav (index only)"] = ["lnav", "-n", "-q", *paths]
-    else:
-        print("lnav is not installed: skipped")
-    costs = compare(commands, rounds, expect=None)
-    if drain3:
-        costs["Drain3 (templates only)"] = measure([drain3, "-c", DRAIN, *paths])
+def beside(title, paths, peers, rounds):
+    commands = {name: [*words, *paths] for name, words in peers.items()}
+    costs = compare({"outrider explain": explain(*paths)} | commands, rounds, expect=None)
     ours = costs["outrider explain"]
     rows = [(name, *cells(c), f"{c.cpu / ours.cpu:.1f}x") for name, c in costs.items()]
     table(title, ("reader", "wall s", "CPU s", "peak MB", "CPU against ours"), rows)
@@ -110,19 +104,29 @@ def main():
     arguments = parser.parse_args()
     logs = sorted(log for folder in arguments.folders for log in folder.glob("*.log"))
     scale, rounds = (10, 1) if arguments.quick else (1, 5)
-    drain3 = arguments.drain3
-    if subprocess.run([drain3, "-c", "import drain3"], capture_output=True, check=False).returncode:
-        print("Drain3 is not installed: skipped")
-        drain3 = None
+    lnav = {"lnav (index only)": ["lnav", "-n", "-q"]} if shutil.which("lnav") else {}
+    if not lnav:
+        print("lnav is not installed: skipped")
+    probe = subprocess.run(
+        [arguments.drain3, "-c", "import drain3"], capture_output=True, check=False
+    )
     measure(explain(logs[0]))  # Fills the caches of bytecode and signatures.
     with tempfile.TemporaryDirectory() as folder:
-        mixed = write(
-            Path(folder, "mixed.log"), map(Path.read_bytes, drawn(logs, 100 * MB // scale))
-        )
-        beside_peers(f"{100 // scale} MB of mixed logs in one file", [mixed], drain3, rounds)
-        size = sum(log.stat().st_size for log in logs) / MB
-        beside_peers(f"{len(logs)} separate logs, {size:.1f} MB", logs, None, rounds)
-        typical(logs[::scale])
+
+        def mixed(size):
+            path = write(Path(folder, "mixed.log"), map(Path.read_bytes, drawn(logs, size)))
+            return f"{path.stat().st_size / MB:.0f} MB of mixed logs in one file", [path]
+
+        beside(*mixed(100 * MB // scale), lnav, rounds)
+        if probe.returncode:
+            print("Drain3 is not installed: skipped")
+        else:  # It slows down as its templates pile up: 100 MB would take many minutes.
+            drain3 = {"Drain3 (templates only)": [arguments.drain3, "-c", DRAIN]}
+            beside(*mixed(5 * MB // scale), drain3, 1)
+        separate = list(dict.fromkeys(drawn(logs, 20 * MB // scale)))
+        size = sum(log.stat().st_size for log in separate) / MB
+        beside(f"{len(separate)} separate logs, {size:.0f} MB", separate, lnav, rounds)
+        typical(separate[: 50 // scale])
         growth(logs, Path(folder), scale)
 
 
