@@ -115,7 +115,8 @@ def test_slurms_refusal_is_one_line(site):
 SAVES = [
     "sh",
     "-c",
-    "trap 'sleep 1; touch saved-$RANK; exit' TERM; touch up-$RANK; sleep 600 & wait",
+    "trap 'sleep 1; touch saved-$RANK; exit' TERM; touch up-$RANK; "
+    "while :; do sleep 600 & wait; done",
 ]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from dataclasses import asdict
 
 from outrider.engines.base import Task
@@ -15,10 +16,13 @@ def main(prefix: str) -> int:
     with open(f"{stem}.task") as file:
         child = Child(Task(**json.load(file)))
     # Slurm signals the task itself. We stay, so that it keeps its time to clear up.
-    signalled = []
-    signal.signal(signal.SIGTERM, lambda *_: signalled.append(True))
+    heard = set()
+    for number in (signal.SIGCONT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: heard.add(number))
     ended = child.run()
-    if signalled:  # Whatever its status, it was cut short, and only Slurm knows why.
+    if heard == {signal.SIGCONT}:  # Slurm sends CONT to all, then TERM, to the task before us.
+        time.sleep(1)
+    if signal.SIGTERM in heard:  # Whatever its status, it was cut short, and only Slurm knows why.
         return 128 + signal.SIGTERM
     with open(f"{stem}.part", "w") as file:
         json.dump(asdict(ended), file)
