@@ -10,6 +10,7 @@ Commands run on the host `head`: `lab["head"].run("outrider", "flow", ..., cwd=t
 
 import os
 import sys
+import time
 from contextlib import contextmanager
 
 from netlab import Interpreter, Lab, need, until
@@ -72,6 +73,14 @@ def slurm_cluster(folder):
         idle = ("sinfo", "-h", "-p", "main", "-o", "%D %t")
         until(lambda: head.run(*idle).stdout == "2 idle\n", what="Slurm's nodes")
         yield lab
+
+
+def requeue(job, run):
+    """Requeue a job, and spare it the two minutes' wait. `run(*argv)` runs a command in the lab."""
+    run("scontrol", "requeue", job)
+    until(lambda: run("squeue", "-h", "-r", "-j", job, "-o", "%T").stdout == "PENDING\n")
+    time.sleep(3)  # A node refuses a job in the second in which it last ended it.
+    run("scontrol", "update", f"job={job}", "StartTime=now")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from cluster.pair import EXAMPLES, SHOW_ENV, WAIT, Nodes
-from clusters import slurm_cluster
+from clusters import requeue, slurm_cluster
 from netlab import finish, inner, until
 from outrider import explain
 
@@ -166,11 +166,8 @@ def test_ctrl_c_cancels_the_job(site):
 
 def test_a_requeued_job_is_followed_into_a_new_record(site):
     follower, job = site.submit()
-    site.head("scontrol", "requeue", job, check=True)
-    until(lambda: site.events("end"))
+    requeue(job, site.head)
     (site.folder / "go").touch()
-    sooner = ("scontrol", "update", f"job={job}", "StartTime=now")
-    until(lambda: site.head(*sooner) and follower.poll() is not None)
     assert finish(follower).returncode == 0
     assert site.cause().summary == f"Slurm requeued job {job}"
     assert explain(site.folder / "run-requeue-1").outcome == "succeeded"

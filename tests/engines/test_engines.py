@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from clusters import DASK_SCHEDULER, dask_cluster, slurm_cluster
+from clusters import DASK_SCHEDULER, dask_cluster, requeue, slurm_cluster
 from netlab import Interpreter, Lab, inner, need, until
 from outrider import engines
 from outrider.engines.base import Task
@@ -128,9 +128,8 @@ def disturb(name, folder):
             ]
         )
         subprocess.run(["scancel", job("cancel")], check=True)
-        subprocess.run(["scontrol", "requeue", job("requeue")], check=True)
-        sooner = ["scontrol", "update", f"job={job('requeue')}", "StartTime=now"]
-        until(lambda: subprocess.run(sooner, check=False) and futures[1].done())
+        requeue(job("requeue"), lambda *argv: subprocess.run(argv, capture_output=True, text=True))
+        until(futures[1].done)
         job("preempt")
         subprocess.run(["srun", "-p", "urgent", "-N2", "--exclusive", "true"], check=True)
         return [future.result().reason for future in futures]
