@@ -137,10 +137,6 @@ def _unfinished(run: Run, live: bool) -> Verdict:
         return _verdict("hung", Finding.from_json(stall["finding"]), [])
     if live:
         return Verdict("running")
-    if run.header.get("kind") == "flow" and not run.is_local:  # A long job leaves it silent.
-        return Verdict(
-            "unknown", notes=[f"Ask again on {run.header['host']}, where it was started."]
-        )
     cause = Finding(
         "cancelled",
         "cause",
