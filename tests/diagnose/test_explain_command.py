@@ -110,3 +110,8 @@ def test_progress_counts_up_to_the_stored_size():
     told = []
     outrider.explain(LOG, progress=lambda done, total: told.append((done, total)))
     assert told[-1] == (LOG.stat().st_size,) * 2
+
+
+def test_a_long_path_is_not_broken():
+    path = "/scratch" + "/long-folder" * 9
+    assert path in render(Verdict("unknown", notes=[f"See {path}"]), colour=False, width=40)

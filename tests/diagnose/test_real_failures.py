@@ -175,3 +175,9 @@ def test_python_dies(tmp_path, source, text):
 )
 def test_python_survives(tmp_path, source):
     assert explain(python(tmp_path, source)).cause is None
+
+
+def test_a_native_crash_names_the_users_line(tmp_path):
+    source = "import ctypes, faulthandler\nfaulthandler.enable()\nctypes.string_at(0)"
+    cause = explain(python(tmp_path, source)).cause
+    assert (cause.kind, cause.summary.rpartition(" ")[2]) == ("crash", "job.py:3")

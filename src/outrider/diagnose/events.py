@@ -11,7 +11,7 @@ from outrider.diagnose.verdict import Kind
 from outrider.logs.blocks import Content
 from outrider.logs.prefixes import Line, peel
 from outrider.logs.stamps import Stamp, last_stamp
-from outrider.logs.tracebacks import Thrown, is_quoted_code, read_thrown, stack_end
+from outrider.logs.tracebacks import Thrown, crash_place, is_quoted_code, read_thrown, stack_end
 from outrider.logs.windows import Window
 
 TROUBLE = frozenset({"fatal", "stuck", "error", "echo", "wrapper", "retry", "hint"})
@@ -48,6 +48,8 @@ class Event:
     stamp: Stamp | None = None
     ranks: set[int] = field(default_factory=set)
     count: int = 1
+    place: str = ""
+    """The innermost line of the user's own code, as `train.py:12`."""
     died: bool = False
     """A process or a task ended of it."""
     quoted: Content | None = None
@@ -118,6 +120,8 @@ def read_event(
         _follow_headline(event, window, library)
     if event.role == "error" and (event.level == "F" or _SHELL_REPORTS_SIGNAL.search(text)):
         event.died = True
+    if thrown or "Fatal Python error" in text:
+        event.place = thrown.place if thrown else crash_place(window, at)
     if event.role in TROUBLE:
         event.stamp = last_stamp(
             window.data, max(0, event.start - 500), min(end, event.start + 500)
@@ -162,7 +166,7 @@ def _explain_thrown(event: Event, thrown: Thrown, window: Window, library: Libra
     harmless = event.role == "noise" and not event.stacked
     if not (event.specific or harmless or event.role in ("wrapper", "echo")):
         event.role = "error"
-    announced = event.text.endswith(":")
+    announced = event.text.endswith((":", "error(s) found."))
     for at, text, match in details:
         role = match.role if match and not match.signature.weak else None
         explains = role == "error" and (announced or event.role != "error" or not event.specific)

@@ -81,10 +81,10 @@ def _filled(event: Event, template: str) -> str:
 
 def _summary(event: Event) -> str:
     thrown, place = event.thrown, ""
-    if thrown and event.role == "error":
-        place = f" at {thrown.place}" if thrown.place else ""
-        if not place and thrown.call and event.kind in ("service", "code"):
-            place = f" in {thrown.call}"
+    if event.place and (event.role == "error" or not thrown):
+        place = f" at {event.place}"
+    elif thrown and thrown.call and event.role == "error" and event.kind in ("service", "code"):
+        place = f" in {thrown.call}"
     if event.match and event.match.signature.summary:
         return _filled(event, event.match.signature.summary) + quote(f",{place}" * bool(place))
     if thrown is None:
@@ -96,10 +96,8 @@ def _summary(event: Event) -> str:
 def _advice(event: Event) -> str:
     if event.match and event.match.signature.advice:
         return _filled(event, event.match.signature.advice)
-    if event.thrown and event.thrown.place:
-        return (
-            f"start at {quote(event.thrown.place)}, the last line of your own code in the traceback"
-        )
+    if event.place:
+        return f"start at {quote(event.place)}, the last line of your own code in the traceback"
     if event.stacked:
         return f"follow the stack from line {event.first} to the call that you make"
     return "read the lines around it, and run that step alone with the same input"

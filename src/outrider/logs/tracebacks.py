@@ -101,6 +101,23 @@ def stack_end(window: Window, at: int) -> int:
     return frames.end() if frames else end
 
 
+def crash_place(window: Window, at: int) -> str:
+    """The current thread's innermost frame outside libraries, in faulthandler's dump after `at`."""
+    current = False
+    for _, text in window.after(at, 1000):
+        frame = _FRAME.search(text)
+        if current and not frame:
+            break
+        if current and frame and not _LIBRARY.search(frame[1]):
+            return _place(frame[1], frame[2])
+        current |= "Current thread 0x" in text
+    return ""
+
+
+def _place(path: str, line: str) -> str:
+    return f"{path.rpartition('/')[2]}:{line}"
+
+
 def is_quoted_code(window: Window, at: int, line: Line) -> bool:
     """Whether the line is source code or a frame that a traceback or warning shows."""
     if _QUOTED_CODE.match(line.message) or _NOTEBOOK.search(line.message):
@@ -199,7 +216,7 @@ def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: b
         lines = [text for text in lines if writer[-6:] in text[:200]] or lines
     frames = _FRAME.findall("\n".join(lines))
     if own := [frame for frame in frames if not _LIBRARY.search(frame[0])]:
-        thrown.place = f"{own[-1][0].rpartition('/')[2]}:{own[-1][1]}"
+        thrown.place = _place(*own[-1][:2])
     package = f"/{thrown.name.partition('.')[0]}/"
     if not own and (home := [frame for frame in frames if package in frame[0]]):
         thrown.call = f"{home[-1][2]} ({home[-1][0].rpartition('/')[2]})"

@@ -63,7 +63,11 @@ def render(verdict: Verdict, *, colour: bool, width: int) -> str:
 
     def wrap(lead: str, text: str, indent: int) -> list[str]:
         return textwrap.wrap(
-            lead + clean(text), width, subsequent_indent=" " * indent, break_on_hyphens=False
+            lead + clean(text),
+            width,
+            subsequent_indent=" " * indent,
+            break_on_hyphens=False,
+            break_long_words=False,
         )
 
     cause, word = verdict.cause, verdict.outcome.upper()
