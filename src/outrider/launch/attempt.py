@@ -52,7 +52,7 @@ class Attempt:
         self.stopping = False
         self.began = time.time()
         self.asked: dict[int, float] = {}
-        self._sampled: dict[int, tuple[float, float]] = {}
+        self._sampled: dict[int, tuple[float, float]] = {}  # Has each rank from its start.
         self._tails: dict[tuple[int, str], bytes] = defaultdict(bytes)
         self._changed = asyncio.Event()
         self._kill_at = float("inf")
@@ -119,7 +119,7 @@ class Attempt:
     def running(self) -> list[int]:
         return [
             rank
-            for rank in self.asked
+            for rank in self._sampled
             if rank not in self.exits and self.slots[rank].node.index not in self._links.lost
         ]
 

@@ -1,11 +1,14 @@
 """The rank of a job that is a function: `python -m` of this calls it, and saves its result."""
 
+import atexit
+import gc
 import io
 import linecache
 import marshal
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import CodeType
@@ -46,6 +49,8 @@ def pack(function: Callable[..., object], arguments: Sequence[object], mark: Mar
 def main() -> None:
     from outrider.engines import seat
 
+    succeeded = threading.Event()
+    atexit.register(_leave, succeeded)  # Registered first, so it runs after the function's own.
     folder, context = Path(os.environ[seat.FOLDER_VARIABLE]), outrider.context()
     name, results = f"{context.role}-{context.index}", folder / seat.RESULTS
     # Files shipped by addPyFile or upload_file are on the path of the engine's own worker.
@@ -74,6 +79,16 @@ def main() -> None:
     import cloudpickle
 
     (results / name).write_bytes(cloudpickle.dumps(value))
+    succeeded.set()
+
+
+def _leave(succeeded: threading.Event) -> None:
+    """Skip the interpreter's teardown, as multiprocessing does: gloo's threads can abort it."""
+    if succeeded.is_set():
+        gc.collect()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
