@@ -1,5 +1,7 @@
 """Fits y = w x with torch's DDP. Rank r sees only w = r + 1; shared gradients find the mean."""
 
+import time
+
 import torch
 import torch.distributed as dist
 
@@ -14,3 +16,4 @@ for _ in range(20):
 print(f"rank {dist.get_rank()} learned {model.module.weight.item():.3f}")
 dist.barrier()
 dist.destroy_process_group()
+time.sleep(0.5)  # gloo's threads abort a process that exits while they still release tensors.
