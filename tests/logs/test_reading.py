@@ -111,6 +111,7 @@ def test_a_json_record_stays_one_numbered_line():
         ("gpu-07: ", "", None),
         ("(train pid=812, ip=10.0.0.2) ", "", None),
         ("(EngineCore pid=7) ERROR 08-01 23:37:28 [core.py:704] ", "E", None),
+        ("ERROR 08-01 23:37:28 engine.py:70] ", "E", None),
         ("E0731 02:52:54.573418 140295433873152 runner.py:258] ", "E", None),
         ("2024-03-18 16:08:04.622982: W xla/support.cc:58] ", "W", None),
         ("2024-01-02T03:04:05.678Z [rank2]: ", "", 2),

@@ -35,11 +35,33 @@ class Ending:
 
 def judge(reading: Reading, events: list[Event], failed: bool | None) -> Ending:
     """`failed` is what the caller knows of the exit status."""
+    _excuse_shutdown(reading, events)
     ending, after = Ending(reading, events), Aftermath(reading, events)
     if failed is not False:
         _find_failure(ending, after, known=bool(failed))
     reading.tail = None  # A job can have thousands of files.
     return ending
+
+
+def _excuse_shutdown(reading: Reading, events: list[Event]) -> None:
+    """Being told to stop is how a server ends, so the interruptions that follow are no fault."""
+    up = max((event.end for event in events if event.role == "ready"), default=reading.size)
+    stops = [
+        event
+        for event in events
+        if event.role == "teardown"
+        and event.start > up
+        and reading.work_between(event.end, reading.size) < SOME_WORK
+    ]
+    if not stops:
+        return
+    # A signal reaches all its processes at once, so their lines come in any order.
+    signal = next((stop for stop in stops if stop.kind == "cancelled"), None)
+    since = signal.first - NEAR if signal else stops[0].first
+    for event in (event for event in events if event.first >= since):
+        interrupted = event.role in ("error", "echo") and event.kind == "cancelled"
+        if interrupted or (signal and event.role == "echo"):
+            event.role, event.died = "teardown", False
 
 
 def _find_failure(ending: Ending, after: Aftermath, *, known: bool) -> None:
@@ -117,6 +139,11 @@ def _is_new_run(after: Aftermath, proofs: list[Event], event: Event) -> bool:
     return own_story and after.restarted(*between)
 
 
+def _ends_run(proof: Event) -> bool:
+    """Ranks can still print their opening lines after one has died, but not after their driver."""
+    return proof.role == "wrapper" and proof.died
+
+
 def _is_new_failure(after: Aftermath, previous: Event, event: Event) -> bool:
     between = previous.end, event.start
     own_story = event.stops or (event.role == "error" and event.kind != "input")
@@ -134,13 +161,16 @@ def _recovered(after: Aftermath, proofs: list[Event], success: Event | None) -> 
         worked = after.work(end, success.end) >= SOME_WORK
         if much or (worked or not died if success.specific else worked and not died):
             return True
+        if success.specific and after.restarted(end, success.start):
+            return True
     elif (
         success
         and success.specific
         and all(event.kind == "cancelled" and not event.stops for event in proofs)
     ):
         return not after.work(success.end, proofs[0].start)  # Idle helpers being let go.
-    if (much or (some and after.printed(NEAR, end, size))) and after.restarted(end, size):
+    over = _ends_run(proofs[-1]) and after.printed(0, end, size)
+    if (much or over or (some and after.printed(NEAR, end, size))) and after.restarted(end, size):
         return True
     stopped = any(event.kind == "cancelled" or event.stops for event in proofs)
     return (much and stopped) or after.went_on(end, size)
@@ -185,7 +215,8 @@ def _is_last_word(
     ):
         return False
     if event.role == "echo":
-        final = event.kind == "collective" or (event.kind == "cancelled" and not event.stacked)
+        plain = event.kind == "cancelled" or (event.kind == "crash" and event.level == "E")
+        final = event.kind == "collective" or (plain and not event.stacked)
         return final and not success and not after.printed(NEAR, *rest)
     if event.role != "error" or event.level == "W":
         return False

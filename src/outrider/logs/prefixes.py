@@ -16,6 +16,7 @@ _PREFIXES = (
     r"\[\d+,\d+\]<std\w+>: ?",  # mpirun --tag-output
     r"\((?:[^()]{0,80}pid=[^()]{1,80}|raylet[^()]{0,40})\) ?",  # Ray, vLLM
     rf"\[?[IWEFD]\d{{4}} {_TIME} +(?:\d+ )?[^\s\]]+\] ?",  # glog
+    r"(?<= )[\w./-]{1,80}\.py:\d+\] ?",  # vLLM
     rf"(?:{_DATE})?{_TIME}(?:: [IWEF] \S+\]| std(?:out|err) [FP]| [-|]|:)? ?",
     rf"(?:{_LOGGER} [-|] |^  (?=[A-Z]+: ))?(?:{_LEVELS})"
     rf"(?::{_LOGGER}:| *[-|] (?:{_LOGGER} [-|] )?| +{_LOGGER}(?::| -) |:? |:|$)",

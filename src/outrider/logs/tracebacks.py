@@ -122,6 +122,8 @@ def is_quoted_code(window: Window, at: int, line: Line) -> bool:
     """Whether the line is source code or a frame that a traceback or warning shows."""
     if _QUOTED_CODE.match(line.message) or _NOTEBOOK.search(line.message):
         return True
+    if "    raise " in line.message[:120]:  # Behind a prefix that we do not know.
+        return True
     if not line.message.startswith("  ") or re.search(r"^[^\"'#]*[a-z]Error: \S", line.message):
         return False
     above = next(window.before(at, 1), (0, ""))[1]
@@ -235,6 +237,9 @@ def _read_python(window: Window, at: int, line: Line, thrown: Thrown, certain: b
         thrown.fate = "ignored"
     elif heading.level not in ("D", "I", "W") and not _NAME.search(heading.message):
         top = boxed or _MAIN.match(outermost) or _NOTEBOOK.search(heading.message)
+        # Ray outlives its workers, and the driver raises the error if it needed one.
+        if frames and frames[0][0].endswith("/default_worker.py"):
+            top = None
         thrown.fate = "uncaught" if top or "Error executing job" in introduction else "caught"
 
 
