@@ -13,7 +13,17 @@ arguments = parser.parse_args()
 
 inputs = {"logs": arguments.logs, "flow": arguments.workflow}
 failed = []
-for name in ("launch", "faults", "run_kills", "logs", "timeline", "flow", "flow_kills", "cluster"):
+for name in (
+    "launch",
+    "faults",
+    "run_kills",
+    "logs",
+    "timeline",
+    "flow",
+    "flow_kills",
+    "cluster",
+    "cluster_hosted",
+):
     print(f"\n## {name}", flush=True)
     extra = filter(None, [inputs.get(name), arguments.quick and "--quick"])
     script = Path(__file__).with_name(f"{name}.py")

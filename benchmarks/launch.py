@@ -153,14 +153,12 @@ def looking_in(folder, rounds):
         "#!/bin/bash\n" + "ls -l | sort > out.txt\npython reduce.py\n" * 200
     )
     launcher = subprocess.Popen(
-        map(str, ours(8, "--run-dir", "live", "work.py", 10**9)),
+        map(str, ours(8, "--stall-after", 3600, "--run-dir", "live", "rest.py")),
         cwd=folder,
         stderr=subprocess.DEVNULL,
     )
     time.sleep(3)
     ranks = psutil.Process(launcher.pid).children(recursive=True)[1:]
-    for rank in ranks:
-        rank.nice(19)
     commands = {
         name: ["outrider", name, "live"] for name in ("status", "stacks", "explain", "timeline")
     }
@@ -174,7 +172,7 @@ def looking_in(folder, rounds):
     launcher.terminate()
     launcher.wait()
     rows = [[name, f"{cost.wall:.2f}", f"{cost.megabytes:.0f}"] for name, cost in costs.items()]
-    table("Commands, beside a live run of 8 busy ranks", ["", "seconds", "MB"], rows)
+    table("Commands, beside a live run of 8 idle ranks", ["", "seconds", "MB"], rows)
 
 
 def main():
@@ -185,7 +183,14 @@ def main():
     rounds = 1 if arguments.quick else 5
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        scripts = {"noop": "", "spin": SPIN, "work": WORK, "print": PRINT, "reduce": REDUCE}
+        scripts = {
+            "noop": "",
+            "rest": "import time; time.sleep(3600)",
+            "spin": SPIN,
+            "work": WORK,
+            "print": PRINT,
+            "reduce": REDUCE,
+        }
         for script, source in scripts.items():
             (folder / f"{script}.py").write_text(source)
         measure(ours(2, "noop.py"), cwd=folder)

@@ -45,8 +45,8 @@ class Attempt:
         self.number, self.slots = number, slots
         self._job, self._links, self._recorder = job, links, recorder
         self._console, self._show = console, show
-        window = min(job.stall_after_s, job.hang_timeout_s or job.stall_after_s)
-        self.watch = Watch(slots, links, window)
+        self._window = min(job.stall_after_s, job.hang_timeout_s or job.stall_after_s)
+        self.watch = Watch(slots, links, self._window)
         self.exits: dict[int, Event] = {}
         self.ending: Ending | None = None
         self.stopping = False
@@ -131,7 +131,7 @@ class Attempt:
         while not condition() and (left := deadline - time.monotonic()) > 0:
             self._changed.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), min(left, 0.25))
+                await asyncio.wait_for(self._changed.wait(), min(left, 0.1 if self.stopping else 5))
 
     def _failures(self) -> list[Event]:
         return [event for event in self.exits.values() if event["status"]]
@@ -173,7 +173,7 @@ class Attempt:
             folder = str(self._recorder.path / name) if node.shares_files else None
             return {"folder": folder, "name": f"{name}/node-{node.index}"}
 
-        how = {"peers": briefing.peers, "preload": self._job.preload}
+        how = {"peers": briefing.peers, "preload": self._job.preload, "window": self._window}
         await asyncio.gather(
             *(
                 self._links.call(node, "start", ranks=specs[node.index], spans=spans(node), **how)

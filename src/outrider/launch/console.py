@@ -52,6 +52,10 @@ class Console:
     def begin(self, labels: dict[int, str]) -> None:
         self._labels = labels
 
+    @property
+    def holds_text(self) -> bool:
+        return bool(self._waiting) or any(self._partial.values())
+
     def terminal(self) -> list[int] | None:
         """The rows and columns to give a lone process a terminal of its own with."""
         if len(self._labels) == 1 and all(o.is_terminal for o in self._outlets.values()):

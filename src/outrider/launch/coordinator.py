@@ -267,7 +267,7 @@ class Coordinator:
 
     async def _tick(self, steering: Steering) -> None:
         while True:
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.1 if self._console and self._console.holds_text else 0.3)
             steering.poll()
             if self._console:
                 self._console.tick()

@@ -31,7 +31,7 @@ class Lookout:
     async def run(self) -> None:
         complained = False
         while True:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(1)
             try:
                 await self._check_readiness()
                 await self._check_progress()

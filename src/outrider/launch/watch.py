@@ -31,6 +31,7 @@ class _Pulse:
     since: float
     count: int = 0
     runnable: int = 0
+    active_at: float = 0
     view: Message = field(default_factory=dict)
 
     def restart(self, now: float) -> None:
@@ -72,6 +73,9 @@ class Watch:
         now, progress = time.monotonic(), False
         for sample in samples:
             pulse = self._pulses.setdefault(sample["rank"], _Pulse(sample, sample, now))
+            used = sample["cpu_s"] - pulse.last["cpu_s"]
+            if used > BUSY_SHARE or sample["runnable"] or sample.get("gpu"):
+                pulse.active_at = now
             pulse.last = sample
             pulse.count += 1
             pulse.runnable += sample["runnable"]
@@ -119,7 +123,9 @@ class Watch:
             self._pulses[view["rank"]].view = view
             self._pulses[view["rank"]].restart(now)
         if working or not suspects or any(self._excuses_all(v, waiters) for v in suspects):
-            self._worked = now
+            # Work that has stopped since the last look counts up to when it stopped.
+            ends = [self._pulses[v["rank"]].active_at if v["busy"] else now for v in working]
+            self._worked, self.stall = max(self._worked, max(ends, default=now)), None
             if waiters and working and now - self._moved > KEPT_WAITING_S and not self._told_slow:
                 self._told_slow = True
                 finding = explain_stall([v for v in working if v not in waiters] + waiters, [])

@@ -87,12 +87,14 @@ class Agent:
     async def ports(self, count: int, within: list[int] | None) -> list[int]:
         return machine.free_ports(count, within)
 
-    async def start(self, ranks: list[Message], peers: dict[str, list[str]], **how: Any) -> None:
+    async def start(
+        self, ranks: list[Message], peers: dict[str, list[str]], window: float, **how: Any
+    ) -> None:
         self.desk.peers = peers
         await self.ranks.start(ranks, self.desk.environment, **how)
         if not self._sampling:
             self._sampling = True
-            self.uplink.background(self._sample())
+            self.uplink.background(self._sample(window))
 
     def hear(self, number: int) -> None:
         self._heard[number] = time.monotonic()
@@ -135,11 +137,11 @@ class Agent:
         await self.ranks.sweep(grace)
         self.desk.preempting = asyncio.Event()
 
-    async def _sample(self) -> None:
+    async def _sample(self, window: float) -> None:
         await asyncio.sleep(1)  # A job that is over by now does not pay for psutil's import.
         from outrider.launch.agent.resources import Sampler
 
-        sampler = Sampler(self.ranks, self.desk)
+        sampler = Sampler(self.ranks, self.desk, min(max(window / 8, 1.0), 5.0))
         while True:
             with suppress(OSError):
                 self.uplink.tell("samples", samples=await sampler.sample())

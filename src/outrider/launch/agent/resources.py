@@ -17,8 +17,8 @@ MONITORS = ("wandb", "gpu_stats", "nvidia-smi")
 
 
 class Sampler:
-    def __init__(self, ranks: Ranks, desk: Desk) -> None:
-        self._ranks, self._desk = ranks, desk
+    def __init__(self, ranks: Ranks, desk: Desk, longest: float) -> None:
+        self._ranks, self._desk, self._longest = ranks, desk, longest
         self._collectives: dict[int, Message | None] = {}
         self.interval = 1.0
 
@@ -33,8 +33,8 @@ class Sampler:
                 del self._desk.probes[pid]
                 self._collectives.pop(pid, None)
         samples = [_measure(rank, tree, gpus) for rank, tree in trees]
-        # On a machine with thousands of processes, sample less often: 0.3% of one core at most.
-        self.interval = min(max((time.process_time() - began) * 300, 1.0), 3.0)
+        # A crowded process table is read less often, as far as noticing a stall allows.
+        self.interval = min(max((time.process_time() - began) * 1000, 1.0), self._longest)
         await asyncio.gather(*map(self._ask, alive & self._desk.probes.keys()))
         for sample, (_, tree) in zip(samples, trees, strict=True):
             members = [c for process in tree if (c := self._collectives.get(process.pid))]
