@@ -81,7 +81,7 @@ def find_gaps(tree: Tree, outer: list[Row], names: dict[str, str]) -> list[Gap]:
     least = max(NOTABLE * outer[0].seconds, 1e-6)
     gaps: dict[tuple[Row, Sides], Gap] = {}
     for row in outer:
-        for spans in by_rank(row.spans):
+        for spans in by_rank(row):
             for sides, intervals in _between(tree, spans, names).items():
                 gap = Gap(row, *sides, intervals, covered(intervals))
                 if gap.seconds >= (gaps[row, sides].seconds if (row, sides) in gaps else least):

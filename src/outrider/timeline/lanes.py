@@ -26,7 +26,7 @@ class Process:
 
 def lay_out(spans: list[Span]) -> list[Process]:
     groups: dict[object, list[list[Span]]] = defaultdict(list)
-    for track, own in by_track(spans).items():
+    for track, own in by_track(spans):
         groups[track.process].append(own)
     processes = []
     for tracks in groups.values():

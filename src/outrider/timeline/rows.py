@@ -5,13 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, repeat
-from operator import sub
+from itertools import chain, groupby, repeat
 
 from outrider.record.masking import mask
 from outrider.record.spans import Span
 from outrider.timeline.trace import covered_by, stage_name
-from outrider.timeline.tree import END, START, TRACK, Tree
+from outrider.timeline.tree import TRACK, Tree
 
 NUMBERED = 3  # From this many, `epoch 1`, `epoch 2` and so on are one phase.
 GRAZED = 0.05  # With less of its time on the critical path, a row is drawn as beside it.
@@ -35,6 +34,11 @@ class Row:
     critical: float = 0
     """Its own time on the critical path."""
     on_path: bool = False
+
+    @cached_property
+    def stretches(self) -> list[list[Span]]:
+        """Its spans, cut wherever the track changes."""
+        return [list(own) for _, own in groupby(self.spans, TRACK)]
 
     @property
     def stage(self) -> str | None:
@@ -97,17 +101,18 @@ def row_names(spans: list[Span]) -> dict[str, str]:
 def fold(tree: Tree, names: dict[str, str]) -> Row:
     root = Row("", [tree.root])
     one_place = len({(track.stage, track.attempt) for track in tree.tops}) == 1
+    holders = {names.get(span.name, root.name) for span in chain(tree.children, tree.guests)}
     rows = [root]
     for row in rows:
-        _measure(row, tree)
         groups: dict[object, list[Span]] = defaultdict(list)
-        for child in tree.inside(row.spans):
+        for child in tree.inside(row.spans) if row.name in holders else ():
             name = names[child.name]
             groups[name if one_place else (name, child.track.stage, child.track.attempt)].append(
                 child
             )
         row.rows = [Row(names[g[0].name], g, row, row.depth + 1) for g in groups.values()]
         rows += row.rows
+        _measure(row, tree)
     for row in rows:
         row.rows.sort(key=lambda inner: (inner.start, inner.end))
     return root
@@ -123,23 +128,24 @@ def mark_critical(tree: Tree, rows: list[Row]) -> None:
         )
 
 
-def by_rank(spans: list[Span]) -> Iterable[list[Span]]:
+def by_rank(row: Row) -> Iterable[list[Span]]:
     """Ranks do the same work side by side, so their times are compared and never added."""
     ranks: dict[object, list[Span]] = defaultdict(list)
-    for track, own in groupby(spans, TRACK):
-        ranks[track.rank, track.title] += own
+    for own in row.stretches:
+        ranks[own[0].track.rank, own[0].track.title] += own
     return ranks.values()
 
 
 def _measure(row: Row, tree: Tree) -> None:
     row.start = row.end = row.spans[0].start
-    for spans in by_rank(row.spans):
-        starts, ends = list(map(START, spans)), list(map(END, spans))
-        row.start, row.end = min(row.start, min(starts)), max(row.end, max(ends))
+    for spans in by_rank(row):
+        starts, ends = sorted([s.start for s in spans]), sorted([s.end for s in spans])
+        row.start, row.end = min(row.start, starts[0]), max(row.end, ends[-1])
         if (seconds := covered_by(starts, ends)) > row.seconds:
-            row.seconds, slowest, total = seconds, spans, sum(map(sub, ends, starts))
-    if row.seconds:
-        outer = [span for span in slowest if span in tree.children or span in tree.guests]
-        outer = slowest if row.life else outer
-        inner = sum([span.end - span.start - tree.self_time(span) for span in outer])
+            row.seconds, slowest = seconds, spans
+    row.self_seconds = row.seconds
+    if row.seconds and (row.rows or row.life):
+        total = sum([span.end - span.start for span in slowest])
+        outer = (s for s in slowest if s in tree.children or s in tree.guests)
+        inner = sum([s.end - s.start - tree.self_time(s) for s in (slowest if row.life else outer)])
         row.self_seconds = max(row.seconds * (1 - inner / total), 0.0)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import groupby
 from statistics import median
 
 from outrider.record.masking import mask
@@ -10,7 +9,7 @@ from outrider.record.spans import Span, Track
 from outrider.timeline.gaps import NOTABLE
 from outrider.timeline.rows import Row
 from outrider.timeline.trace import process_name
-from outrider.timeline.tree import START, TRACK
+from outrider.timeline.tree import START
 
 LEAST_S = 0.1
 RATIO_ONCE, RATIO_REPEATED, RATIO_JOBS = 1.5, 1.15, 2.0
@@ -79,8 +78,8 @@ def _among_jobs(row: Row) -> list[Straggler]:
 
 def _among_ranks(row: Row) -> list[Straggler]:
     tracks: dict[Track, list[Span]] = defaultdict(list)
-    for track, own in groupby(row.spans, TRACK):
-        tracks[track] += own
+    for own in row.stretches:
+        tracks[own[0].track] += own
     members: dict[tuple[str, int | None], list[Span]] = defaultdict(list)
     for track, spans in tracks.items():
         if track.rank is not None or track.stage is not None or track.title or not track.thread:

@@ -28,7 +28,7 @@ class Streams:
 def stream_statistics(spans: list[Span], names: dict[str, str]) -> list[Streams]:
     replies: dict[str, list[list[Interval]]] = defaultdict(list)
     for span in spans:
-        if span.extra and (pairs := chunks(span.extra.get("chunks"))) is not None:
+        if "chunks" in span.extra and (pairs := chunks(span.extra["chunks"])) is not None:
             replies[names[span.name]].append([pair for pair in pairs if pair[1] >= 1e-9])
     found = []
     for name, group in sorted(replies.items()):

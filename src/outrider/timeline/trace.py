@@ -91,12 +91,11 @@ def refuse_too_many(count: int) -> None:
 def covered(intervals: Iterable[Interval]) -> float:
     """For how long at least one of the intervals was going on."""
     pairs = list(intervals)
-    return covered_by([start for start, _ in pairs], [end for _, end in pairs])
+    return covered_by(sorted([start for start, _ in pairs]), sorted([end for _, end in pairs]))
 
 
 def covered_by(starts: list[float], ends: list[float]) -> float:
-    """Pairing the n-th start with the n-th end covers the same time, and sorts faster."""
-    starts, ends = sorted(starts), sorted(ends)
+    """Takes each list sorted: pairing the n-th start with the n-th end covers the same time."""
     overlaps = [length for length in map(sub, ends, starts[1:]) if length > 0]
     return max(sum(map(sub, ends, starts)) - sum(overlaps), 0.0)
 

@@ -12,7 +12,7 @@ from itertools import accumulate, chain
 from operator import attrgetter
 
 from outrider.record.spans import NO_EXTRA, Span, Track
-from outrider.timeline.trace import Trace, ready_at
+from outrider.timeline.trace import Interval, Trace, ready_at
 
 OVERHANG = 0.1  # So much of a child may lie past its parent's end: "ready" precedes returning.
 TOGETHER = 0.05  # Ranks that end within this share of the whole end together.
@@ -29,10 +29,10 @@ Piece = tuple[Span | None, float, float]
 class Tree:
     def __init__(self, trace: Trace) -> None:
         self.root = Span("", trace.start, trace.end, Track(), NO_EXTRA)
-        self.children: dict[Span, list[Span]] = {}
+        self.children: dict[Span, list[Span]] = defaultdict(list)
         """Each span's inner spans on its own track, in order."""
         self.guests: dict[Span, list[Span]] = defaultdict(list)
-        self.tops = {track: self._nest(spans) for track, spans in by_track(trace.spans).items()}
+        self.tops = {track: self._nest(spans) for track, spans in by_track(trace.spans)}
         self._adopt()
         self._waited_for = {span: _Guests(guests) for span, guests in self.guests.items()}
 
@@ -47,7 +47,7 @@ class Tree:
         Its own thread's phases come first. Between them it can only have been waiting for a
         guest, and of those for the one that ended last.
         """
-        guests, children = self._waited_for.get(span), self.children.get(span, [])
+        guests, children = self._waited_for.get(span), self.children.get(span, ())
         first = max(bisect_left(children, low, key=START) - 1, 0) if low > span.start else 0
         for at in range(first, len(children)):
             child = children[at]
@@ -87,7 +87,7 @@ class Tree:
 
     def critical(self) -> dict[Span, float]:
         """The spans on the critical path, each with the time there that is its own."""
-        own: dict[Span, float] = defaultdict(float)
+        own: dict[Span, float] = {}
         todo = [(self.root, self.root.start, self.root.end)]
         children, guests = self.children, self.guests
         while todo:
@@ -96,7 +96,8 @@ class Tree:
                 if inner in children or inner in guests:
                     todo.append((inner, start, end))
                 else:
-                    own[inner or span] += end - start
+                    owner = inner or span
+                    own[owner] = own.get(owner, 0.0) + (end - start)
         return own
 
     def _nest(self, spans: list[Span]) -> list[Span]:
@@ -107,10 +108,7 @@ class Tree:
             while stack:
                 outer = stack[-1]
                 if span.start < outer.end and (span.end <= outer.end or _fits(span, outer)):
-                    if outer in children:
-                        children[outer].append(span)
-                    else:
-                        children[outer] = [span]
+                    children[outer].append(span)
                     break
                 stack.pop()
             else:
@@ -185,8 +183,15 @@ class _Guests:
         self._resting = _Guests(resting, idle=True) if resting else None
         self._starts = [span.start for span in working]
         self._last = list(accumulate(working, _later))
+        self._filled: dict[Interval, list[Piece]] = {}
 
     def fill(self, low: float, high: float) -> list[Piece]:
+        """Self time, gaps and the critical path all ask about the same stretches."""
+        if (low, high) not in self._filled:
+            self._filled[low, high] = self._fill(low, high)
+        return self._filled[low, high]
+
+    def _fill(self, low: float, high: float) -> list[Piece]:
         pieces: list[Piece] = []
         while high > low:
             at = bisect_left(self._starts, high)
@@ -205,15 +210,15 @@ class _Guests:
         return self._resting.fill(low, high)[::-1] if self._resting else [(None, low, high)]
 
 
-def by_track(spans: list[Span]) -> dict[Track, list[Span]]:
-    """Each track's spans in order, the outer before the inner."""
+def by_track(spans: list[Span]) -> Iterator[tuple[Track, list[Span]]]:
+    """Each track's spans in order, the outer before the inner, while still in the CPU's cache."""
     tracks: dict[Track, list[Span]] = defaultdict(list)
     for span in spans:
         tracks[span.track].append(span)
-    for group in tracks.values():
+    for track, group in tracks.items():
         group.sort(key=END, reverse=True)
         group.sort(key=START)
-    return tracks
+        yield track, group
 
 
 def _served(span: Span) -> bool:

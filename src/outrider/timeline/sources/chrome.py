@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from sys import intern
 from typing import Any
 
 from outrider.errors import OutriderError
@@ -13,12 +14,14 @@ _DRAWN = frozenset(_COMPLETE + _BEGIN + _END + _MARK)
 
 
 def read_chrome(document: Any, name: str, title: str = "") -> Trace:
-    """`title` sets this file's processes apart from those of other files."""
+    """Empties the document. `title` sets this file's processes apart from those of other files."""
     header = document if type(document) is dict else {"traceEvents": document}
     reader = _Reader(header, title)
-    for number, event in enumerate(header["traceEvents"], 1):
+    events = header["traceEvents"]
+    events.reverse()
+    for number in range(1, len(events) + 1):
         try:
-            reader.add(event)
+            reader.add(events.pop())  # Its memory serves the spans to come.
         except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
             raise OutriderError(
                 f"{name}: event {number:,} is malformed",
@@ -63,7 +66,7 @@ class _Reader:
         extra = extra if extra and type(extra) is dict else NO_EXTRA
         if end < start:  # Chrome's way to say that it never ended.
             end, extra = start, {**extra, "open": True}
-        span = Span(str(get("name", "")), start, end, track, extra)
+        span = Span(intern(str(get("name", ""))), start, end, track, extra)
         if kind == _COMPLETE or kind in _MARK:
             self._spans.append(span)
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from sys import intern
 from typing import Any
 
 from outrider.errors import OutriderError
@@ -69,10 +70,10 @@ def _span(phase: Any, tracks: Tracks) -> Span:
     more = extra.pop("track") if type(extra.get("track")) is dict else NO_EXTRA
     if not (type(start) is type(end) is float and 0 <= start <= end < LATEST):
         start, end = _unusual_times(phase, extra)
-    key = (get("pid"), get("stage_id"), get("replica_id"), get("role"), *more.items())
+    key = (get("pid"), get("stage_id"), get("replica_id"), get("role"), *more, *more.values())
     if (track := tracks.get(key)) is None:
         track = tracks[key] = _track(phase, more)
-    return Span(phase["name"], start, end, track, extra or NO_EXTRA)
+    return Span(intern(phase["name"]), start, end, track, extra or NO_EXTRA)
 
 
 def _unusual_times(phase: dict[str, Any], extra: dict[str, Any]) -> tuple[float, float]:
