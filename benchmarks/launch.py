@@ -97,7 +97,7 @@ def watch_own_processes(command, folder, warm_up, seconds):
     return launcher, early, late, (after - before) / seconds
 
 
-def watching(folder, seconds, rounds):
+def watching(folder, seconds):
     rows = []
     for name, launch in (("Outrider", ours), ("torchrun", torchrun)):
         launcher, _, megabytes, cpu = watch_own_processes(
@@ -108,11 +108,16 @@ def watching(folder, seconds, rounds):
         rows.append([name, f"{megabytes:.0f}", f"{cpu:.2%}", f"{inside:.2%}"])
     header = ["", "own MB, resident", "own CPU, of one core", "other threads in the rank"]
     table("Beside a silent, CPU-bound torch rank", header, rows)
-    commands = {"plain": [sys.executable, "work.py", 600], "ours": ours(1, "work.py", 600)}
+
+
+def slowdown(folder, rounds):
+    commands = {"alone": [sys.executable, "work.py", 400], "Outrider": ours(1, "work.py", 400)}
     times = [{name: took(folder, c) for name, c in commands.items()} for _ in range(rounds)]
-    plain, watched = (min(t[name] for t in times) for name in commands)
-    row = [f"{plain:.2f}", f"{watched:.2f}", f"{watched / plain - 1:+.1%}"]
-    table(f"A fixed computation, best of {rounds}, seconds", ["alone", "Outrider", "change"], [row])
+    rows = [
+        [name, *(f"{pick(t[name] for t in times):.3f}" for pick in (min, statistics.median, max))]
+        for name in commands
+    ]
+    table(f"A fixed computation, {rounds} turns, seconds", ["", "best", "median", "worst"], rows)
 
 
 def output(folder, soak):
@@ -178,7 +183,7 @@ def looking_in(folder, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("only", nargs="*", help="start, watch, output, preload, commands")
+    parser.add_argument("only", nargs="*", help="start, watch, slowdown, output, preload, commands")
     arguments = parser.parse_args()
     rounds = 1 if arguments.quick else 5
     with tempfile.TemporaryDirectory() as name:
@@ -196,7 +201,8 @@ def main():
         measure(ours(2, "noop.py"), cwd=folder)
         parts = {
             "start": lambda: start_up(folder, rounds),
-            "watch": lambda: watching(folder, 6 * rounds, rounds),
+            "watch": lambda: watching(folder, 6 * rounds),
+            "slowdown": lambda: slowdown(folder, 2 * rounds),
             "output": lambda: output(folder, 24 * rounds),
             "preload": lambda: preload(folder, min(rounds, 3)),
             "commands": lambda: looking_in(folder, rounds),
