@@ -92,6 +92,15 @@ def test_an_idle_server_raises_no_alarm(launch, main):
     assert launch("--hang-timeout", 3, code=code).wait() == 0
 
 
+def test_a_secret_in_the_source_stays_out_of_the_record(launch):
+    job = launch(
+        "--hang-timeout", 2, code="import time\ntime.sleep(3600); login(password='hunter2')"
+    )
+    assert job.wait() == 124
+    assert "password=" in job.cause()["evidence"][0]["text"]
+    assert "hunter2" not in (job.run / "events.jsonl").read_text()
+
+
 def test_by_default_a_stall_is_reported_and_the_job_left_running(launch, tmp_path):
     os.mkfifo(tmp_path / "gate")
     job = launch(code="open('gate').read()")

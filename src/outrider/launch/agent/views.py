@@ -20,6 +20,7 @@ from outrider.launch.agent.ranks import Rank
 from outrider.launch.agent.resources import MONITORS
 from outrider.launch.program import is_python
 from outrider.launch.wire import Message
+from outrider.record.masking import mask
 
 MAX_FRAMES = 100
 MAX_HELPERS = 8
@@ -90,12 +91,15 @@ async def _stacks(process: psutil.Process, desk: Desk) -> Message:
         stacks = (await probe.ask("stacks", within=1)).get("value")
     stacks = stacks or await asyncio.to_thread(_spy, process.pid)
     del stacks["threads"][MAX_THREADS:]
+    if stacks.get("raised"):
+        stacks["raised"] = mask(stacks["raised"])
     with suppress(psutil.Error):
         folder = process.cwd()
         for frame in (f for stack in (stacks, *stacks["threads"]) for f in stack["frames"]):
             if not frame["file"].startswith("<"):
                 frame["file"] = os.path.join(folder, frame["file"])
-                frame["text"] = linecache.getline(frame["file"], frame["line"] or 0).strip()[:200]
+                source = linecache.getline(frame["file"], frame["line"] or 0)
+                frame["text"] = mask(source.strip()[:1000])[:200]
     return dict(stacks)
 
 

@@ -15,6 +15,7 @@ from outrider.diagnose.verdict import Evidence, Finding, Kind
 from outrider.launch.agent import machine
 from outrider.launch.agent.family import SHELLS
 from outrider.launch.program import interpreter_of, is_python, python_target, resolve, starts_with
+from outrider.record.masking import mask
 
 NEARLY_FULL = 50_000_000
 MAX_SCRIPT = 10_000_000
@@ -25,7 +26,7 @@ Place = Evidence | None
 
 
 def place(file: str, line: int) -> Evidence:
-    return Evidence(file, line, linecache.getline(file, line).strip())
+    return Evidence(file, line, mask(linecache.getline(file, line).strip()))
 
 
 class Inspection:
