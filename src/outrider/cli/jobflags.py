@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from outrider.errors import OutriderError
-from outrider.launch.job import MAX_RANKS, Job, Placement, Role, command_for
+from outrider.launch.job import MAX_RANKS, SERVING_ROLES, Job, Placement, Role, command_for
 
 # torchrun's flags that change nothing here, because Outrider does that anyway.
 _NEEDLESS = ("--rdzv-backend", "--monitor-interval", "--start-method")
@@ -221,7 +221,7 @@ def _roles(a: argparse.Namespace) -> list[Role]:
         "evaluator": int(a.evaluator),
     }
     return [
-        Role(name, command, count, service=name in ("ps", "evaluator"))
+        Role(name, command, count, service=name in SERVING_ROLES)
         for name, count in counts.items()
         if count != 0
     ]

@@ -2,10 +2,13 @@
 
 import signal
 from dataclasses import replace
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from outrider.diagnose.verdict import Finding, Kind
 from outrider.record.reader import Event, Run, output_name
+
+if TYPE_CHECKING:
+    from outrider.logs.sources import Log
 
 _FAULT = "run it under gdb, or allow core dumps (`ulimit -c unlimited`), to see where"
 _SIGNALS: dict[str, tuple[Kind, str, str]] = {
@@ -27,10 +30,8 @@ _SIGNALS: dict[str, tuple[Kind, str, str]] = {
 _SENT_BY_OTHERS = ("SIGTERM", "SIGKILL")
 _OVERRIDES_OUTPUT = (*_SENT_BY_OTHERS, "SIGINT", "SIGXCPU", "SIGXFSZ")
 
-Log = Path | tuple[str, bytes]
 
-
-def logs_of(run: Run, attempt: int, name: str) -> list[Log]:
+def logs_of(run: Run, attempt: int, name: str) -> "list[Log]":
     """A process's output files that hold anything, or their tails if the disk was full."""
     logs: list[Log] = []
     for stream in ("out", "err"):
@@ -42,7 +43,7 @@ def logs_of(run: Run, attempt: int, name: str) -> list[Log]:
     return logs
 
 
-def cause_in(logs: list[Log], rank: int, *, failed: bool | None = True) -> Finding | None:
+def cause_in(logs: "list[Log]", rank: int, *, failed: bool | None = True) -> Finding | None:
     """What a process's output gives as the reason for its failure, which is known by default."""
     if not logs:
         return None

@@ -19,9 +19,9 @@ from outrider.errors import OutriderError
 from outrider.flow.cwl.documents import one_line
 from outrider.flow.place import Place, describe
 from outrider.flow.values import Object
+from outrider.logs.sources import Log
 from outrider.record.masking import mask
 
-Log = Path | tuple[str, bytes]
 """A saved file or, if the disk refused it, its name and content."""
 
 _PARTICULAR = re.compile(r"(?<!\S)\S*[/\d]\S*|'[^']*'|\"[^\"]*\"")  # Paths, numbers and quotes.

@@ -14,6 +14,7 @@ from outrider.flow.history import JOBS
 from outrider.flow.place import Place, some
 from outrider.flow.progress import Count
 from outrider.flow.reuse.keys import Key
+from outrider.logs.sources import Log
 from outrider.record.duration import duration
 from outrider.record.reader import SILENT_AFTER_S, output_name
 from outrider.record.writer import Recorder
@@ -92,7 +93,7 @@ class Journal:
             count.failed += 1
 
     @contextmanager
-    def blaming(self, place: Place, logs: Sequence[failures.Log] = ()) -> Iterator[None]:
+    def blaming(self, place: Place, logs: Sequence[Log] = ()) -> Iterator[None]:
         """Whatever goes wrong here fails `place` alone: the rest of the workflow goes on."""
         try:
             yield
@@ -102,11 +103,9 @@ class Journal:
             self.failed(place, failures.of_error(error, logs))
             raise failures.Failed({}) from error
 
-    def save_logs(
-        self, place: Place, attempt: int, out: str | None, err: str | None
-    ) -> list[failures.Log]:
+    def save_logs(self, place: Place, attempt: int, out: str | None, err: str | None) -> list[Log]:
         """Move what a job wrote into the run folder. Return it, standard error first."""
-        logs: list[failures.Log] = []
+        logs: list[Log] = []
         for stream, path in (("err", err), ("out", out)):
             if path and (data := _take_end(path)):
                 name = output_name(attempt, place.file_name, stream)

@@ -5,9 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Coroutine
 from dataclasses import replace
-from typing import Any
 
 from outrider.diagnose.runs import explain_attempt, explain_run
 from outrider.diagnose.verdict import Finding, Verdict
@@ -22,6 +20,7 @@ from outrider.launch.links import Links
 from outrider.launch.plan import Slot, place
 from outrider.launch.preflight import check_job, commands_of
 from outrider.launch.steering import Steering
+from outrider.launch.tasks import Tasks
 from outrider.launch.wire import Message
 from outrider.record.provenance import git_state
 from outrider.record.writer import Recorder
@@ -43,7 +42,7 @@ class Coordinator:
         self._signalled: dict[int, tuple[float, set[int]]] = {}
         self._interrupted = -float("inf")
         self._ended: float | None = None
-        self._chores: set[asyncio.Task[Any]] = set()
+        self._chores = Tasks()
 
     async def run(self) -> tuple[int, Verdict]:
         steering = Steering(self, self._recorder)
@@ -180,7 +179,7 @@ class Coordinator:
         elif number in (signal.SIGTERM, self._job.preemption_signal):
             self._preempt(number, node)
         else:
-            self._chore(self.links.call_all("signal", number=int(number), relayed=True))
+            self._chores.start(self.links.call_all("signal", number=int(number), relayed=True))
 
     def _interrupt(self, now: float) -> None:
         """At a debugger's or a shell's prompt, one Ctrl-C is for the program, and two end it."""
@@ -189,7 +188,9 @@ class Coordinator:
         if attempt and attempt.stopping:
             self.cancel("interrupted (Ctrl-C)", signal.SIGINT, 0)
         elif attempt and len(attempt.slots) == 1 and os.isatty(0) and not again:
-            self._chore(self.links.call_all("signal", number=int(signal.SIGINT), ending=False))
+            self._chores.start(
+                self.links.call_all("signal", number=int(signal.SIGINT), ending=False)
+            )
         else:
             self.cancel("interrupted (Ctrl-C)", signal.SIGINT)
 
@@ -210,11 +211,11 @@ class Coordinator:
                 )
 
         if self.attempt:
-            self._chore(ask(self.attempt.number))
+            self._chores.start(ask(self.attempt.number))
 
     def pause(self) -> None:
         """Ctrl-Z stops the ranks along with us, and `fg` wakes them."""
-        self._chore(self._pause())
+        self._chores.start(self._pause())
 
     async def _pause(self) -> None:
         await self.links.call_all("signal", number=int(signal.SIGSTOP))
@@ -226,7 +227,7 @@ class Coordinator:
     def _receive(self, node: Node, message: Message) -> None:
         match message["op"]:
             case "lost":
-                self._chore(self._lose(node, message["error"]))
+                self._chores.start(self._lose(node, message["error"]))
             case "signalled":
                 self.on_signal(message["number"], node)
             case "notice":
@@ -255,11 +256,6 @@ class Coordinator:
 
     def _declare(self, cause: Finding, attempt: int) -> None:
         self._recorder.event("finding", attempt=attempt, finding=cause.to_json())
-
-    def _chore(self, work: Coroutine[Any, Any, Any]) -> None:
-        task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
 
     async def _note_git(self) -> None:
         if state := await asyncio.to_thread(git_state, os.getcwd()):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from outrider.errors import OutriderError
 from outrider.launch import mailbox
+from outrider.launch.tasks import Tasks
 from outrider.launch.wire import Message
 from outrider.record.writer import Recorder
 
@@ -19,7 +20,7 @@ class Steering:
     def __init__(self, coordinator: "Coordinator", recorder: Recorder) -> None:
         self._coordinator = coordinator
         self._folder = recorder.path / mailbox.FOLDER
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._profiles = 0
         self._profile: Message | None = None
         self._turn = asyncio.Lock()
@@ -28,9 +29,7 @@ class Steering:
 
     def poll(self) -> None:
         for reply, request in mailbox.take_requests(self._folder):
-            task = asyncio.create_task(self._answer(reply, request))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks.start(self._answer(reply, request))
 
     async def _answer(self, reply: Path, request: Message) -> None:
         operations: dict[str, Any] = {

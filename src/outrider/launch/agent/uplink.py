@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from outrider.launch.tasks import Tasks
 from outrider.launch.wire import Channel
 
 FILE_CHUNK = 1 << 20
@@ -17,13 +18,10 @@ class Uplink:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     def background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.start(work)
 
     def tell(self, op: str, **fields: object) -> asyncio.Task[None]:
         """Await the result to wait while the coordinator is far behind."""

@@ -12,6 +12,7 @@ from outrider.launch.cluster import sockets, trust
 from outrider.launch.cluster.networks import Host
 from outrider.launch.cluster.sockets import Address
 from outrider.launch.cluster.trust import Sealed
+from outrider.launch.tasks import Tasks
 from outrider.launch.wire import Channel, Message
 
 MOST_STRANGERS = 256  # Beyond our own nodes' connections; the oldest makes way for a newer one.
@@ -48,7 +49,7 @@ class Door:
         self._strangers: dict[Channel, None] = {}
         self._halves: dict[bytes, tuple[Sealed, Message]] = {}
         self._claims: dict[object, Member] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._channels: set[Channel] = set()
 
     async def open(self, listener: socket.socket) -> None:
@@ -75,9 +76,7 @@ class Door:
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
             oldest.fail("too many strangers")
-        task = asyncio.create_task(self._greet(plain))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(self._greet(plain))
 
     async def _greet(self, plain: Channel) -> None:
         try:
